@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint format protos
+
+demo: .venv/installed
+	$(BIN)/bdq demo
+
+test: lint
+	$(BIN)/pytest
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy bdq
+	$(BIN)/lint-imports
+
+format: .venv/installed
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+# An old generator, because code from a new one imports only on the newest protobuf.
+# Open Inference becomes a descriptor set, which stays out of the default descriptor pool.
+protos:
+	$(PYTHON) -m venv .protoc
+	.protoc/bin/pip install --quiet grpcio-tools==1.71.0
+	.protoc/bin/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. \
+		--grpc_python_out=. bdq/protos/policy.proto
+	.protoc/bin/python -m grpc_tools.protoc -Iprotos \
+		--descriptor_set_out=protos/open_inference.binpb open_inference.proto

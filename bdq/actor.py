@@ -1,0 +1,75 @@
+"""What every policy offers, whether it runs in torch, in onnxruntime or on a server."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from .errors import InputError
+from .spec import Spec
+
+
+class StepInfo(NamedTuple):
+    """What came with the latest action."""
+
+    digest: str | None = None  # of the model that gave it; None for a fallback
+    unfamiliar: Sequence[int] = ()  # rows whose observation lay far outside what training saw
+    fallback: bool = False
+
+
+class Actor(ABC):
+    """Turns what `env.step` gave into what `env.step` takes."""
+
+    spec: Spec
+    digest: str | None = None  # of the ONNX file; a run folder has none
+    last = StepInfo()
+    misses = 0  # steps that got no action in time; always 0 for a local policy
+
+    @abstractmethod
+    def act_rows(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+        """Flat observations to finite float32 actions `[batch, branches]`, or an error."""
+
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        """The joint action for one observation."""
+        spec = self.spec
+        flags = spec.flatten_mask(mask)
+        row = spec.observation.flatten(observation)
+        actions = self.act_rows(row[None], None if flags is None else flags[None])
+        return spec.action.unflatten(actions[0])
+
+    def act_batch(self, observations: Any, mask: Any = None) -> Any:
+        """The actions for a list of observations, or for arrays stacked along a first axis.
+
+        Plain actions come back as one array. Dict and Tuple actions come back in the form in
+        which the observations came: a list for a list, stacked arrays for stacked arrays.
+        """
+        spec = self.spec
+        rows = spec.observation.flatten_batch(observations)
+        if len(rows):
+            actions = self.act_rows(rows, spec.flatten_mask(mask, (len(rows),)))
+        else:
+            actions = np.empty((0, spec.action.size), np.float32)
+        if spec.observation.is_stacked(observations):
+            return spec.action.unflatten(actions)
+        return spec.action.unflatten_each(actions)
+
+    def close(self) -> None:  # noqa: B027 (local policies hold nothing to release)
+        """Release the connection, if there is one."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def refuse_nan(
+    spec: Spec, actions: np.ndarray, observations: np.ndarray, masks: np.ndarray | None
+) -> None:
+    """Raise, with the cause, if the policy marked any row as having no action."""
+    marks = np.isnan(actions[:, 0])  # a policy marks the whole row
+    if np.count_nonzero(marks):
+        row = int(marks.argmax())
+        fault = spec.fault(observations[row], None if masks is None else masks[row])
+        raise InputError(f"row {row}: {fault}" if len(actions) > 1 else fault)

@@ -1,0 +1,55 @@
+import json
+from argparse import Namespace
+from pathlib import Path
+
+import numpy as np
+
+from bdq.errors import ConfigError
+
+from .arguments import Parser, natural, positive
+from .sources import add_source, open_source
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("--env", help="a Gymnasium id, or module:Id")
+    parser.add_argument("--config", metavar="FILE.toml", help="the environment's settings")
+    parser.add_argument("--episodes", type=positive, default=10, help="[10]")
+    parser.add_argument("--seed", type=natural, default=0, help="episode i uses seed + i [0]")
+    add_source(parser)
+
+
+def run(arguments: Namespace) -> None:
+    from bdq.settings import read_toml
+    from bdq.train.config import Config
+    from bdq.train.evaluate import evaluate_on
+
+    stored = read_toml(Path(arguments.config)) if arguments.config else {}
+    config = Config.resolve(stored, {"env": arguments.env} if arguments.env else {})
+    if not config.env:
+        raise ConfigError("name the environment with --env")
+    with open_source(arguments) as actor:
+        origin = actor.spec.provenance
+        if origin["env_customised"] and origin["env"] == config.env and not arguments.config:
+            raise ConfigError(
+                "the policy was trained with env_args, wrappers or max_episode_steps, and would "
+                "meet another task without them: add --config RUN/config.toml"
+            )
+        result = evaluate_on(actor, config, arguments.episodes, arguments.seed)
+    spread, latency = float(np.std(result.returns)), float(np.median(result.act_seconds) * 1e6)
+    if arguments.json:
+        summary = {
+            "returns": result.returns,
+            "mean_return": result.mean_return,
+            "std_return": spread,
+            "lengths": result.lengths,
+            "action_jump": result.mean_jump,
+            "act_microseconds": latency,
+            "digest": actor.digest,
+        }
+        print(json.dumps(summary))
+    else:
+        print(
+            f"return       {result.mean_return:.5g} +- {spread:.3g}, {arguments.episodes} episodes"
+        )
+        print(f"action jump  {result.mean_jump:.1%} of the range in each step")
+        print(f"action time  {latency:.0f} us median")

@@ -1,0 +1,15 @@
+from argparse import Namespace
+
+from bdq.export import export
+
+from .arguments import Parser
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("run", metavar="RUN", help="the run folder")
+    parser.add_argument("--out", required=True, metavar="FILE.onnx", help="the file to write")
+    parser.add_argument("--checkpoint", choices=["best", "latest"], default="best")
+
+
+def run(arguments: Namespace) -> None:
+    print(export(arguments.run, arguments.out, arguments.checkpoint))

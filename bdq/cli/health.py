@@ -1,0 +1,23 @@
+import os
+from argparse import Namespace
+
+from bdq.serve.channel import DEFAULT_ADDRESS, check_health
+
+from .arguments import Parser, add_tls, tls_of
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument(
+        "address",
+        nargs="?",
+        metavar="ADDRESS",
+        default=os.getenv("BDQ_LISTEN") or DEFAULT_ADDRESS,
+        help="HOST:PORT or unix:/path; by default where `bdq serve` would listen",
+    )
+    parser.add_argument("--timeout", type=float, default=2.0, help="seconds [2]")
+    add_tls(parser)
+
+
+def run(arguments: Namespace) -> None:
+    check_health(arguments.address.removeprefix("grpc://"), arguments.timeout, **tls_of(arguments))
+    print("SERVING")

@@ -1,0 +1,53 @@
+import json
+from argparse import Namespace
+from collections.abc import Iterator
+
+from bdq.layout import name_of
+from bdq.spec import Spec
+
+from .arguments import Parser
+from .sources import add_source, open_source
+
+MOST_BINS_SHOWN = 9
+
+
+def add_arguments(parser: Parser) -> None:
+    add_source(parser)
+
+
+def run(arguments: Namespace) -> None:
+    with open_source(arguments) as actor:
+        spec = actor.spec
+        identity = {"digest": actor.digest, "contract": spec.contract}
+    if arguments.json:
+        print(json.dumps({**identity, **spec.to_dict()}))
+        return
+    facts = {**identity, "control period": spec.control_period, **spec.provenance}
+    for name, value in facts.items():
+        if value is not None:
+            print(f"{name:<16}{_plain(str(value))}")
+    print(*_layout_lines(spec), sep="\n")
+
+
+def _layout_lines(spec: Spec) -> Iterator[str]:
+    layout = spec.observation
+    yield f"\nobservation: {layout.row_dtype} {list(layout.row_shape)}"
+    for field, span in zip(layout.fields, layout.slices, strict=True):
+        name = name_of(layout.name, field.path)
+        yield f"  {span.start}:{span.stop}  {name}  {field.kind} {list(field.shape)}"
+    if spec.masked:
+        yield f"\nmask: bool [{spec.mask_size}], required"
+    yield f"\naction: float32 [{spec.action.size}]"
+    for index, (name, low, high) in enumerate(
+        zip(spec.branch_names, *spec.action_bounds, strict=True)
+    ):
+        bins = spec.bins[index] if spec.bins else ()
+        kind = f"{len(bins)} bins" if bins else "continuous"
+        if 0 < len(bins) <= MOST_BINS_SHOWN:
+            kind += ": " + " ".join(f"{value:.4g}" for value in bins)
+        yield f"  {index}  {_plain(name)}  {low:g} to {high:g}  {kind}"
+
+
+def _plain(text: str) -> str:
+    """Text from a file, with no control characters for the terminal to act on."""
+    return text if text.isprintable() else repr(text)

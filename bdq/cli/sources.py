@@ -1,0 +1,32 @@
+"""Opening a SOURCE: a run folder, an ONNX file or a server."""
+
+from argparse import Namespace
+from pathlib import Path
+
+import bdq
+from bdq.actor import Actor
+from bdq.errors import needs_extra
+
+from .arguments import Parser, add_tls, tls_of
+
+STEP_TIMEOUT = 10.0  # seconds; a simulator can wait
+
+
+def add_source(parser: Parser) -> None:
+    parser.add_argument("source", metavar="SOURCE", help="RUN, FILE.onnx or grpc://ADDRESS")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--model", default="", help="its name, on a server with several")
+    parser.add_argument("--checkpoint", choices=["best", "latest"], default="best", help="of a run")
+    add_tls(parser)
+
+
+def open_source(arguments: Namespace) -> Actor:
+    source = arguments.source
+    if source.startswith("grpc://"):
+        return bdq.connect(source, STEP_TIMEOUT, model=arguments.model, **tls_of(arguments))
+    if Path(source).is_dir():
+        with needs_extra("train"):
+            from bdq.train.folder import Run
+
+            return Run(source).snapshot(arguments.checkpoint).actor()
+    return bdq.load(source)

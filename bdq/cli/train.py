@@ -1,0 +1,19 @@
+from argparse import Namespace
+
+from bdq.train.config import Config
+
+from .arguments import Parser, add_settings, given_settings
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("env", nargs="?", metavar="ENV", help="a Gymnasium id, or module:Id")
+    parser.add_argument("--out", required=True, metavar="RUN", help="the new run folder")
+    parser.add_argument("--config", metavar="FILE.toml", help="settings; flags override them")
+    add_settings(parser, Config, skip={"env"})
+
+
+def run(arguments: Namespace) -> None:
+    from bdq.train import train
+
+    settings = given_settings(arguments, Config)
+    print(train(out=arguments.out, config=arguments.config, **settings).path)

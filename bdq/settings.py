@@ -1,0 +1,48 @@
+"""The base of the trainer's and the server's settings: strict, frozen and read from TOML."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from .errors import ConfigError, suggestion
+
+
+class Settings(BaseModel):
+    """The docstring under each setting becomes its help."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """The settings, or an error that names each one that is wrong."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            faults: dict[str, str] = {}
+            for item in error.errors():
+                name = str(item["loc"][0]) if item["loc"] else ""
+                reason = item["msg"].removeprefix("Value error, ")
+                if item["type"] == "extra_forbidden":
+                    reason = f"unknown setting {name!r}{suggestion(name, cls.model_fields)}"
+                elif item["type"] == "missing":
+                    reason = f"the setting {name!r} is required"
+                elif name:
+                    reason = f"{name} = {values.get(name)!r}: {reason[0].lower()}{reason[1:]}"
+                faults.setdefault(name, reason)
+            raise ConfigError("; ".join(faults.values())) from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None

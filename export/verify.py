@@ -1,0 +1,69 @@
+"""Checking an exported graph against the torch policy, on observations from the run."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from bdq.errors import InputError, ModelError
+from bdq.serve.model import ACTION_TOLERANCE, Model
+from bdq.train.snapshot import Snapshot
+
+# Two float32 runs of one network differ by about 1e-6 of its largest output.
+NEAR_TIE = 2e-5
+SELF_TEST_CASES = 4
+SAFE_FOR_SELF_TEST = 10 * NEAR_TIE  # it has to hold on processors that we have not seen
+
+
+def check_parity(snapshot: Snapshot, model: Model) -> None:
+    """Raise unless the file gives the policy's actions, near-ties apart, at any batch size."""
+    actions, margins = _expected(snapshot)
+    low, high = snapshot.spec.action_bounds
+    tolerance = 0 if snapshot.spec.bins else ACTION_TOLERANCE * (high - low)
+    # A batch as long as an action is where a broadcast over the wrong axis would hide.
+    for size in {1, 33, snapshot.spec.action.size, len(actions)}:
+        rows = np.arange(size) % len(actions)
+        masks = None if snapshot.masks is None else snapshot.masks[rows]
+        try:
+            given = model.act_rows(snapshot.observations[rows], masks)
+        except InputError as error:
+            raise ModelError(f"the exported graph refuses what the run saw: {error}") from None
+        wrong = (np.abs(given - actions[rows]) > tolerance) & (margins[rows] > NEAR_TIE)
+        if wrong.any():
+            raise ModelError(
+                f"the exported graph disagrees with the policy on {wrong.any(1).sum()} of "
+                f"{size} observations"
+            )
+
+
+def self_test_cases(snapshot: Snapshot) -> list[dict[str, Any]]:
+    """The observations whose actions are clearest. A branch near a tie is left as null."""
+    actions, margins = _expected(snapshot)
+    count = 1 if snapshot.spec.observation.is_image else SELF_TEST_CASES
+    return [
+        {
+            "observation": snapshot.observations[row].ravel().tolist(),
+            "mask": None if snapshot.masks is None else snapshot.masks[row].tolist(),
+            "action": [
+                float(value) if margin > SAFE_FOR_SELF_TEST else None
+                for value, margin in zip(actions[row], margins[row], strict=True)
+            ],
+        }
+        for row in np.argsort(-margins.min(1))[:count]
+    ]
+
+
+def _expected(snapshot: Snapshot) -> tuple[np.ndarray, np.ndarray]:
+    """The policy's actions, and each one's lead as a share of the network's typical output."""
+    policy = snapshot.policy
+    try:
+        actions = snapshot.actor().act_rows(snapshot.observations, snapshot.masks)
+    except InputError as error:
+        raise ModelError(f"the policy fails on what the run saw: {error}") from None
+    observations, *mask = policy.tensors(snapshot.observations, snapshot.masks)
+    with torch.no_grad():
+        outputs = policy.network(policy.features(observations))
+        margins = policy.network.margins(outputs, mask[0] if mask else None)
+    sizes = outputs.abs().flatten(1).amax(1, keepdim=True)
+    sizes = sizes.maximum(sizes.median()).clamp(min=torch.finfo().tiny)
+    return actions, np.broadcast_to((margins / sizes).numpy(), actions.shape)

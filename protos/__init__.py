@@ -1,0 +1,1 @@
+"""The protocols and the code generated from them (`make protos`)."""

@@ -1,0 +1,94 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class ActRequest(_message.Message):
+    __slots__ = ("sequence", "model", "observation", "raw_observation", "batch", "mask", "raw_mask", "contract")
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATION_FIELD_NUMBER: _ClassVar[int]
+    RAW_OBSERVATION_FIELD_NUMBER: _ClassVar[int]
+    BATCH_FIELD_NUMBER: _ClassVar[int]
+    MASK_FIELD_NUMBER: _ClassVar[int]
+    RAW_MASK_FIELD_NUMBER: _ClassVar[int]
+    CONTRACT_FIELD_NUMBER: _ClassVar[int]
+    sequence: int
+    model: str
+    observation: _containers.RepeatedScalarFieldContainer[float]
+    raw_observation: bytes
+    batch: int
+    mask: _containers.RepeatedScalarFieldContainer[bool]
+    raw_mask: bytes
+    contract: str
+    def __init__(self, sequence: _Optional[int] = ..., model: _Optional[str] = ..., observation: _Optional[_Iterable[float]] = ..., raw_observation: _Optional[bytes] = ..., batch: _Optional[int] = ..., mask: _Optional[_Iterable[bool]] = ..., raw_mask: _Optional[bytes] = ..., contract: _Optional[str] = ...) -> None: ...
+
+class ActReply(_message.Message):
+    __slots__ = ("sequence", "action", "raw_action", "digest", "unfamiliar", "error")
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    RAW_ACTION_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    UNFAMILIAR_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    sequence: int
+    action: _containers.RepeatedScalarFieldContainer[float]
+    raw_action: bytes
+    digest: str
+    unfamiliar: _containers.RepeatedScalarFieldContainer[int]
+    error: Refusal
+    def __init__(self, sequence: _Optional[int] = ..., action: _Optional[_Iterable[float]] = ..., raw_action: _Optional[bytes] = ..., digest: _Optional[str] = ..., unfamiliar: _Optional[_Iterable[int]] = ..., error: _Optional[_Union[Refusal, _Mapping]] = ...) -> None: ...
+
+class Refusal(_message.Message):
+    __slots__ = ("code", "message")
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    code: int
+    message: str
+    def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...
+
+class SpecRequest(_message.Message):
+    __slots__ = ("model",)
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    def __init__(self, model: _Optional[str] = ...) -> None: ...
+
+class SpecReply(_message.Message):
+    __slots__ = ("model", "digest", "contract", "observation_size", "branches", "mask_size", "control_period", "spec_json", "max_batch", "max_message_bytes", "lane")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    CONTRACT_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATION_SIZE_FIELD_NUMBER: _ClassVar[int]
+    BRANCHES_FIELD_NUMBER: _ClassVar[int]
+    MASK_SIZE_FIELD_NUMBER: _ClassVar[int]
+    CONTROL_PERIOD_FIELD_NUMBER: _ClassVar[int]
+    SPEC_JSON_FIELD_NUMBER: _ClassVar[int]
+    MAX_BATCH_FIELD_NUMBER: _ClassVar[int]
+    MAX_MESSAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    LANE_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    digest: str
+    contract: str
+    observation_size: int
+    branches: _containers.RepeatedCompositeFieldContainer[Branch]
+    mask_size: int
+    control_period: float
+    spec_json: str
+    max_batch: int
+    max_message_bytes: int
+    lane: str
+    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., contract: _Optional[str] = ..., observation_size: _Optional[int] = ..., branches: _Optional[_Iterable[_Union[Branch, _Mapping]]] = ..., mask_size: _Optional[int] = ..., control_period: _Optional[float] = ..., spec_json: _Optional[str] = ..., max_batch: _Optional[int] = ..., max_message_bytes: _Optional[int] = ..., lane: _Optional[str] = ...) -> None: ...
+
+class Branch(_message.Message):
+    __slots__ = ("name", "low", "high", "bins")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    BINS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    low: float
+    high: float
+    bins: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, name: _Optional[str] = ..., low: _Optional[float] = ..., high: _Optional[float] = ..., bins: _Optional[_Iterable[float]] = ...) -> None: ...

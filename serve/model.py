@@ -1,0 +1,113 @@
+"""An exported policy: verified, self-tested and run in this process."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from bdq.actor import Actor, StepInfo, refuse_nan
+from bdq.errors import ModelError
+from bdq.spec import Spec
+
+SPEC_KEY = "bdq.spec"
+SELF_TEST_KEY = "bdq.self_test"
+DIGEST_KEY = "bdq.digest"
+DIGEST_LENGTH = 64  # the file ends with the hex SHA-256 of all that comes before it
+MAX_FILE_BYTES = 2**31  # protobuf's own limit
+ACTION_TOLERANCE = 1e-4  # of a branch's range; rounding differs between processors
+
+
+def load(path: str | os.PathLike[str]) -> "Model":
+    """Load an exported policy. A damaged file, or one that misbehaves here, is refused."""
+    try:
+        if Path(path).stat().st_size > MAX_FILE_BYTES:
+            raise ModelError("it is larger than an ONNX file can be")
+        return Model(Path(path).read_bytes())
+    except OSError as error:
+        raise ModelError(f"cannot load {path}: {error.strerror}") from None
+    except ModelError as error:
+        raise ModelError(f"cannot load {path}: {error}") from None
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(memoryview(data)[:-DIGEST_LENGTH]).hexdigest()
+
+
+def open_session(data: bytes) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # its pool spins, and ignores container quotas
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # No folder to find side files in: the digest would not cover their weights.
+    options.add_session_config_entry(
+        "session.model_external_initializers_file_folder_path", os.devnull
+    )
+    options.log_severity_level = 4  # its errors reach us as exceptions
+    onnxruntime.disable_telemetry_events()  # in case it was imported before this package
+    try:
+        return onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"])
+    except Exception as error:  # onnxruntime's errors share no narrower base
+        raise ModelError(f"onnxruntime refuses it, or it has external tensors: {error}") from None
+
+
+class Model(Actor):
+    """The policy in the bytes of one ONNX file. `infer` may be called from many threads."""
+
+    def __init__(self, data: bytes) -> None:
+        self.digest = digest_of(data)
+        if data[-DIGEST_LENGTH:] != self.digest.encode():
+            raise ModelError(
+                "its digest does not match: it is damaged, was edited, or is not from `bdq export`"
+            )
+        self._session = open_session(data)
+        metadata = self._session.get_modelmeta().custom_metadata_map
+        self.spec = Spec.from_dict(json.loads(metadata[SPEC_KEY]))
+        self.outputs = [output.name for output in self._session.get_outputs()]
+        self._familiar = _familiar_range(self.spec)
+        self._self_test(json.loads(metadata[SELF_TEST_KEY]))
+
+    def infer(
+        self, observations: np.ndarray, masks: np.ndarray | None
+    ) -> tuple[list[np.ndarray], list[int]]:
+        """The graph's outputs, `action` first, and the rows far outside what training saw."""
+        inputs = {"observation": observations}
+        if masks is not None:
+            inputs["mask"] = masks
+        outputs = self._session.run(self.outputs, inputs)
+        refuse_nan(self.spec, outputs[0], observations, masks)
+        if self._familiar is not None:
+            low, high = self._familiar
+            outside = (observations < low) | (observations > high)
+            if np.count_nonzero(outside):
+                return outputs, np.flatnonzero(outside.any(axis=1)).tolist()
+        return outputs, []
+
+    def act_rows(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+        outputs, unfamiliar = self.infer(observations, masks)
+        self.last = StepInfo(self.digest, unfamiliar)
+        return outputs[0]
+
+    def _self_test(self, cases: list[dict]) -> None:
+        """Check that this machine gives the exporter's actions. It also warms the session."""
+        layout = self.spec.observation
+        low, high = self.spec.action_bounds
+        for case in cases:
+            row = np.array(case["observation"], layout.row_dtype).reshape(1, *layout.row_shape)
+            masks = np.array([case["mask"]], bool) if self.spec.masked else None
+            action = self.infer(row, masks)[0][0][0]
+            expected = np.array(case["action"], float)  # null, now NaN, marks a near-tie
+            if (np.abs(action - expected) > ACTION_TOLERANCE * (high - low)).any():
+                raise ModelError("its self-test fails: this machine gives other actions")
+
+
+def _familiar_range(spec: Spec) -> tuple[np.ndarray, np.ndarray] | None:
+    """What training saw of each value, widened on both sides by the width of that range."""
+    if not spec.seen_low:
+        return None
+    low, high = np.array([spec.seen_low]), np.array([spec.seen_high])
+    margin = high - low + 1e-6 * np.abs(high)  # rounding must not make a constant unfamiliar
+    most = np.finfo(np.float32).max
+    bounds = np.clip([low - margin, high + margin], -most, most).astype(np.float32)
+    return bounds[0], bounds[1]

@@ -1,0 +1,106 @@
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from bdq.cli import COMMANDS, main
+from bdq.serve.process import ServerProcess
+from helpers import bdq_command
+
+
+@pytest.fixture
+def run_main(capsys, monkeypatch):
+    monkeypatch.setattr("bdq.cli.log_to_stderr", lambda: None)
+
+    def run(*arguments):
+        try:
+            code = main([os.fspath(argument) for argument in arguments])
+        except SystemExit as stop:
+            code = stop.code
+        return code, *capsys.readouterr()
+
+    return run
+
+
+def test_a_run_its_file_and_its_server_give_the_same_returns(tmp_path, run_main):
+    run, path = tmp_path / "run é", tmp_path / "new folder" / "hopper.onnx"
+    flags = "--steps", "1500", "--hidden", "16", "--bins", "3", "5", "4", "--no-layer-norm"
+    assert run_main("train", "Hopper-v5", "--out", run, *flags)[:2] == (0, f"{run}\n")
+    assert run_main("export", run, "--out", path)[:2] == (0, f"{path}\n")
+
+    def returns(source, seed="3", episodes="3"):
+        flags = "--env", "Hopper-v5", "--episodes", episodes, "--seed", seed, "--json"
+        return json.loads(run_main("eval", source, *flags)[1])["returns"]
+
+    with ServerProcess(path) as server:
+        remote = f"grpc://{server.address}"
+        assert returns(remote) == returns(path) == returns(run)
+        assert run_main("inspect", remote, "--json") == run_main("inspect", path, "--json")
+        assert run_main("health", server.address)[:2] == (0, "SERVING\n")
+    assert run_main("health", server.address)[0] == 1
+    assert returns(path)[2:] == returns(path, "5", "1")
+    assert re.search(r"2  foot_joint  -1 to 1  4 bins", run_main("inspect", run)[1])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("trian", "did you mean 'train'"),
+        ("train Hopper-v5 --out r --step 5", "did you mean '--steps'"),
+        ("train Hopper-v5 --out r --steps -5", "steps = '-5'"),
+        ("train Hoper-v5 --out r", "Hopper"),
+        ("train nowhere:Env-v0 --out r", "nowhere"),
+        ("train --out r", "no environment"),
+        ("train Hopper-v5 --out r --config none.toml", "cannot read none.toml"),
+        ("resume r", "not a run folder"),
+        ("export . --out p.onnx", "not a run folder"),
+        ("serve", "'models' is required"),
+        ("serve none.onnx --listen 127.0.0.1:0", "cannot load none.onnx"),
+        ("serve FILE --listen 50051", "not an address"),
+        ("eval FILE", "--env"),
+        ("eval FILE --env Hopper-v5", "does not fit the policy: observation"),
+        ("eval FILE --env Hopper-v5 --episodes 0", "above 0"),
+    ],
+)
+def test_a_mistake_gets_one_line_that_names_it(
+    run_main, copy_file, tmp_path, monkeypatch, arguments, cause
+):
+    monkeypatch.chdir(tmp_path)
+    code, out, err = run_main(*(copy_file if a == "FILE" else a for a in arguments.split()))
+    assert (code > 0, out, err.count("\n")) == (True, "", 1)
+    assert cause in err
+    assert not list(tmp_path.iterdir())
+
+
+def test_eval_does_not_silently_drop_the_runs_environment_arguments(run_main, tmp_path):
+    flags = "--steps", "50", "--env-args", '{"pay": 0}'
+    run_main("train", "toys:Copy-v0", "--out", tmp_path, *flags)
+    assert "--config" in run_main("eval", tmp_path, "--env", "toys:Copy-v0")[2]
+    out = run_main("eval", tmp_path, "--config", tmp_path / "config.toml", "--json")[1]
+    assert json.loads(out)["returns"] == [0] * 10
+
+
+def test_help_imports_nothing_heavy():
+    script = f"""
+import contextlib, sys
+from bdq.cli import main
+for name in {list(COMMANDS)}:
+    with contextlib.suppress(SystemExit):
+        main([name, "--help"])
+print({{"torch", "onnxruntime", "gymnasium"}} & set(sys.modules))
+"""
+    out = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert out.count("usage: bdq") == len(COMMANDS)
+    assert out.endswith("set()\n")
+
+
+def test_the_demo_drives_a_simulator_through_a_server(tmp_path):
+    result = bdq_command("demo", "--seconds", "3", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert re.match(
+        r"return over gRPC +\d+.*\nrandom policy +\d+\nround trip +\d+ us", result.stdout
+    )
+    assert [path.name for path in tmp_path.iterdir()] == ["runs"]

@@ -1,0 +1,172 @@
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import grpc
+import numpy as np
+import psutil
+import pytest
+
+import bdq
+from bdq.protos.policy_pb2 import ActReply, SpecRequest
+from bdq.protos.policy_pb2_grpc import PolicyServicer, PolicyStub, add_PolicyServicer_to_server
+from bdq.serve.channel import open_channel
+from bdq.serve.process import ServerProcess
+from helpers import eventually
+
+UP, DOWN = [1, 1, 7], [-1, -1, 7]
+
+
+@pytest.fixture(params=["tcp", "unix", "lane"])
+def way(request, socket_address):
+    """Where to listen, and whether to take the lane."""
+    return "127.0.0.1:0" if request.param == "tcp" else socket_address, request.param == "lane"
+
+
+@contextmanager
+def frozen(process):
+    process.send_signal(signal.SIGSTOP)
+    eventually(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
+def test_it_acts_as_the_local_policy_does(copy_file, local, observations, way):
+    with (
+        ServerProcess(copy_file, "--max-message-bytes", "2000", listen=way[0]) as server,
+        bdq.connect(server.address, 10, lane=way[1]) as policy,
+    ):
+        assert policy.spec == local.spec
+        with pytest.raises(bdq.InputError, match=r"observation\[0\] is not finite"):
+            policy.act([1e39, 0, 7])
+        with pytest.raises(bdq.LimitError, match="limit of 2000"):
+            policy.act_batch(observations)
+        with ThreadPoolExecutor(4) as pool:
+            actions = list(pool.map(policy.act, observations))
+        assert np.array_equal(actions, local.act_batch(observations))
+        policy.act_batch([UP, [99, 1, 7]])
+        assert policy.last == (local.digest, [1], False)
+        assert policy.misses == 0
+    with pytest.raises(bdq.Error, match="closed"):
+        policy.act(UP)
+
+
+def test_a_late_reply_is_never_used_for_a_later_step(copy_file, way):
+    with (
+        ServerProcess(copy_file, listen=way[0]) as server,
+        bdq.connect(server.address, 0.05, lane=way[1]) as policy,
+    ):
+        with frozen(server.process):
+            for _ in range(3):
+                with pytest.raises(bdq.DeadlineError):
+                    policy.act(UP)
+        policy.timeout = 10
+        assert policy.act(DOWN).tolist() == [-1, -1]
+        assert policy.misses == 3
+
+
+@pytest.mark.parametrize("fallback", [[0, 0.5], lambda observation: [0, observation[0] / 2]])
+def test_a_chosen_fallback_covers_misses_and_not_bad_input(copy_file, fallback):
+    with (
+        ServerProcess(copy_file) as server,
+        bdq.connect(server.address, 10, fallback=fallback) as policy,
+    ):
+        with pytest.raises(bdq.InputError):
+            policy.act([np.nan, 1, 7])
+        policy.timeout = 0.05
+        with frozen(server.process):
+            assert list(policy.act(UP)) == [0, 0.5]
+        assert (policy.misses, policy.last.fallback, policy.last.digest) == (1, True, None)
+
+
+@pytest.mark.parametrize("fallback", [[0], [0, 2], [0, np.nan]])
+def test_a_fallback_outside_the_space_is_refused_at_once(server, fallback):
+    with pytest.raises(bdq.ConfigError, match="fallback"):
+        bdq.connect(server.address, fallback=fallback)
+
+
+def test_it_reconnects_and_refuses_a_changed_contract(
+    tmp_path, copy_file, contrary_file, masked_file, way
+):
+    path = tmp_path / "policy.onnx"
+
+    def serving(file, listen, *flags):
+        path.write_bytes(file.read_bytes())
+        return ServerProcess(path, *flags, listen=listen)
+
+    with serving(copy_file, way[0]) as first, bdq.connect(first.address, 10, lane=way[1]) as policy:
+        assert policy.act(UP).tolist() == [1, 1]
+        first.process.kill()
+        first.process.wait()
+        with serving(contrary_file, first.address, "--no-lane"):
+            assert policy.act(UP).tolist() == [-1, -1]
+        with serving(masked_file, first.address), pytest.raises(bdq.ContractError):
+            policy.act(UP)
+        assert policy.misses == 0
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        ActReply(),
+        ActReply(sequence=1),
+        ActReply(sequence=0, raw_action=bytes(8)),
+        ActReply(sequence=1, raw_action=bytes(12)),
+        ActReply(sequence=1, raw_action=np.float32([0, np.nan]).tobytes()),
+    ],
+)
+def test_a_reply_that_does_not_fit_the_step_is_no_action(server, reply):
+    class Faulty(PolicyServicer):
+        def GetSpec(self, request, context):
+            with open_channel(server.address) as channel:
+                return PolicyStub(channel).GetSpec(SpecRequest())
+
+        def ActStream(self, requests, context):
+            return (reply for _ in requests)
+
+    mock = grpc.server(ThreadPoolExecutor(2))
+    add_PolicyServicer_to_server(Faulty(), mock)
+    port = mock.add_insecure_port("127.0.0.1:0")
+    mock.start()
+    with bdq.connect(f"127.0.0.1:{port}", 10) as policy:
+        with pytest.raises(bdq.UnavailableError, match="the reply"):
+            policy.act(UP)
+        assert policy.misses == 1
+    mock.stop(0).wait()
+
+
+def test_no_server_is_a_clear_error(socket_address):
+    with pytest.raises(bdq.UnavailableError, match="cannot connect to unix:"):
+        bdq.connect(socket_address, connect_timeout=0.2)
+
+
+FORKING = """
+import os, sys, bdq
+policy = bdq.connect(sys.argv[1], 10)
+policy.act([1, 1, 7])
+if os.fork() == 0:
+    try:
+        policy.act([1, 1, 7])
+    except bdq.Error as error:
+        print(error, flush=True)
+    os._exit(0)
+os.wait()
+print(policy.act([-1, -1, 7]))
+"""
+
+
+def test_a_fork_gets_an_error_a_proxy_is_ignored_and_exit_needs_no_close(server):
+    proxy = {
+        "http_proxy": f"http://{server.address}",
+        "no_proxy": "",
+    }  # not a proxy: using it fails
+    command = [sys.executable, "-c", FORKING, server.address]
+    result = subprocess.run(command, env=os.environ | proxy, capture_output=True, timeout=60)
+    assert result.returncode == 0, result.stderr
+    assert b"does not survive a fork" in result.stdout
+    assert b"[-1. -1.]" in result.stdout

@@ -1,0 +1,39 @@
+import subprocess
+import sys
+import time
+
+from bdq.spec import Spec
+from bdq.train import train
+from bdq.train.config import Config
+from bdq.train.spaces import action_layout, bins_of, observation_layout
+
+COMMAND = [sys.executable, "-m", "bdq"]
+QUICK = {"hidden": [32], "batch_size": 64, "warmup": 100, "steps_per_update": 8, "threads": 1}
+
+
+def quick_train(env, out, **settings):
+    return train(env, out, progress=False, **{"steps": 400, **QUICK, **settings})
+
+
+def bdq_command(*arguments, **options):
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=200, **options)
+
+
+def config_of(**settings):
+    return Config.resolve({}, settings)
+
+
+def spec_of(observation_space, action_space, masked=False, **settings):
+    config = config_of(**settings)
+    action = action_layout(action_space, config.action_bounds)
+    return Spec(observation_layout(observation_space), action, bins_of(action, config), masked)
+
+
+def eventually(condition, seconds=60):
+    """Wait for a condition. The limit only ends a failing test; it measures nothing."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return result

@@ -1,0 +1,156 @@
+"""Worked examples of the paper's five equations, and of what the fast recipe changes."""
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+from bdq.train.agents import build_agent, build_policy
+from bdq.train.agents.base import Moment
+from bdq.train.agents.returns import lambda_returns, td_loss, td_priorities
+from bdq.train.replay import Replay, Rollout
+from helpers import config_of, spec_of
+
+STATE = spaces.Box(-1, 1, (1,))
+SMALL = {"preset": "paper", "hidden": [4], "head_hidden": 0, "batch_size": 1, "gamma": 0.9}
+
+
+def agent_for(counts, masked=False, **settings):
+    spec = spec_of(STATE, spaces.MultiDiscrete(counts), masked)
+    config = config_of(**{**SMALL, **settings})
+    return build_agent(build_policy(spec, config), spec, config)
+
+
+@torch.no_grad()
+def pin(network, value, advantages):
+    """Make the heads give these numbers in every state."""
+    for head, bias in ((network.heads.value, [value]), (network.heads.advantages, advantages)):
+        head.weight.zero_()
+        head.bias.copy_(torch.tensor(bias))
+
+
+def replay_with(agent, choice, reward, terminated=False, next_mask=()):
+    replay = Replay(agent.spec, 16, 1, 1, agent.config.priority_alpha)
+    mask = np.array(next_mask, bool)
+    step = [0.0], np.ones_like(mask), choice, reward, terminated, terminated, [0.5], mask, True
+    replay.add(Rollout(*(np.array([[value]]) for value in step)))
+    return replay
+
+
+def target_of(agent, replay):
+    windows = replay.sample(1, 1, np.random.default_rng(0))
+    return agent.targets(windows, agent._features(windows), 1.0)[0].tolist()
+
+
+def learn(agent, replay, done=0):
+    return agent.learn(replay, 1, Moment(0.0, 0, done, 1.0), np.random.default_rng(0))
+
+
+def test_equation_1_a_branch_value_is_v_plus_its_centred_advantage():
+    network = agent_for([3, 2]).online
+    pin(network, 10.0, [1.0, 2.0, 6.0, -1.0, 3.0])
+    q = network(torch.zeros(1, 1))[0]
+    assert q[0].tolist() == pytest.approx([8, 9, 13])
+    assert q[1, :2].tolist() == pytest.approx([8, 12])  # padding stays out of the mean
+
+
+@pytest.mark.parametrize(("double_q", "expected"), [(True, 1 + 0.9 * 8.5), (False, 1 + 0.9 * 11.5)])
+def test_equation_2_one_target_from_the_mean_over_branches(double_q, expected):
+    agent = agent_for([2, 2], double_q=double_q)
+    pin(agent.online, 0.0, [1.0, 0.0, 0.0, 1.0])  # chooses bins 0 and 1
+    pin(agent.target, 10.0, [-2.0, 2.0, 1.0, -1.0])  # Q is [8, 12] and [11, 9]
+    assert target_of(agent, replay_with(agent, [0, 0], 1.0)) == pytest.approx([expected])
+    assert target_of(agent, replay_with(agent, [0, 0], 1.0, terminated=True)) == [1.0]
+
+
+def test_equation_3_the_loss_is_the_weighted_mean_of_squared_branch_errors():
+    values, targets = torch.tensor([[1.0, 5.0], [0.0, 2.0]]), torch.tensor([[2.0], [2.0]])
+    loss = td_loss(values, targets, torch.tensor([1.0, 0.5]), huber=0)
+    assert loss.item() == pytest.approx(((1 + 9) / 2 + 0.5 * (4 + 0) / 2) / 2)
+
+
+def test_equation_4_priorities_sum_absolute_errors():
+    assert td_priorities(torch.tensor([[1.0, 3.0]]), torch.tensor([[2.0]])).tolist() == [2.0]
+
+
+@pytest.mark.parametrize(("branch_loss", "loss", "error"), [(True, 5.0, 4.0), (False, 1.0, 1.0)])
+def test_an_update_uses_equations_3_and_4(branch_loss, loss, error):
+    agent = agent_for([2, 2], branch_loss=branch_loss)
+    pin(agent.online, 2.0, [-1.0, 1.0, 3.0, -3.0])  # bins 0 and 0 are worth 1 and 5
+    replay = replay_with(agent, [0, 0], 2.0, terminated=True)
+    assert learn(agent, replay) == pytest.approx(loss)
+    assert replay.state()["priorities"][0] == pytest.approx(error**0.6)
+
+
+def test_equation_5_scales_the_trunks_gradient_and_not_the_heads():
+    def gradients(scaled):
+        network = agent_for([2, 2, 2], head_hidden=8, scale_trunk_gradient=scaled).online
+        network(torch.tensor([[1.0], [-1.0]]))[:, :, 0].sum().backward()
+        return network.trunk[0].weight.grad, network.heads.hidden.weight.grad
+
+    (trunk, heads), (plain_trunk, plain_heads) = gradients(True), gradients(False)
+    assert plain_trunk.abs().sum() > 0
+    assert torch.equal(trunk, plain_trunk / 4)
+    assert torch.equal(heads, plain_heads)
+
+
+def test_the_target_network_is_copied_every_interval():
+    agent = agent_for([2])
+    replay = replay_with(agent, [0], 1.0)
+    learn(agent, replay, done=998)
+    assert not torch.equal(agent.target.heads.value.bias, agent.online.heads.value.bias)
+    learn(agent, replay, done=999)
+    assert torch.equal(agent.target.heads.value.bias, agent.online.heads.value.bias)
+
+
+def test_each_gradient_tensor_is_clipped_on_its_own():
+    agent = agent_for([2])
+    learn(agent, replay_with(agent, [0], 1e4))
+    heads = agent.online.heads
+    assert heads.value.bias.grad.norm().item() == pytest.approx(10)
+    assert heads.advantages.bias.grad.norm().item() == pytest.approx(10)
+
+
+@pytest.mark.parametrize("double_q", [True, False])
+def test_the_target_does_not_maximise_over_masked_bins(double_q):
+    agent = agent_for([3], masked=True, double_q=double_q)
+    for network in (agent.online, agent.target):
+        pin(network, 103 / 3, [1.0, 100.0, 2.0])
+    replay = replay_with(agent, [0], 0.0, next_mask=[1, 0, 1])
+    assert target_of(agent, replay) == pytest.approx([1.8], abs=1e-4)
+    replay = replay_with(agent, [0], 3.0, terminated=True, next_mask=[0, 0, 0])
+    assert target_of(agent, replay) == [3.0]
+
+
+def test_padding_never_wins_when_all_values_are_negative():
+    agent = agent_for([11, 5, 1, 2], head_hidden=8)
+    with torch.no_grad():
+        agent.online.heads.value.bias.fill_(-100)
+        agent.online.heads.advantages.bias.copy_(torch.arange(11.0))  # highest in the padding
+    assert agent.policy(torch.zeros(1, 1))[0].tolist() == [[10, 4, 0, 1]]
+
+
+def test_lambda_returns_blend_every_length_and_stop_at_an_episodes_end():
+    rewards, values = np.array([1.0, 2, 0, 3, 0]), np.array([0.0, 10, 20, 30, 40])
+    is_step = np.array([True, True, False, True, True])  # row 2 is a truncated episode's last
+    returns = lambda_returns(rewards, np.full(5, 0.5), values, is_step, decay=0.5)
+    assert returns[[0, 1, 3]].tolist() == [1 + 0.5 * (10 + 12) / 2, 2 + 0.5 * 20, 3 + 0.5 * 40]
+
+
+def test_the_paper_preset_has_the_published_network():
+    spec = spec_of(spaces.Box(-1, 1, (11,)), spaces.Box(-1, 1, (3,)), preset="paper")
+    policy = build_policy(spec, config_of(preset="paper"))
+    trunk, hidden = 12 * 512 + 513 * 256, 4 * 257 * 128
+    assert sum(p.numel() for p in policy.parameters()) == trunk + hidden + 129 + 3 * 129 * 33
+    assert spec.bins[0] == tuple(np.linspace(-1, 1, 33))
+
+
+def test_the_paper_explores_with_noise_and_stores_the_nearest_bin():
+    spec = spec_of(STATE, spaces.Box(-2, 2, (1,)), preset="paper")
+    config = config_of(**SMALL)
+    agent = build_agent(build_policy(spec, config), spec, config)
+    pin(agent.online, 0.0, (-np.abs(np.arange(33.0) - 16)).tolist())
+    states, rng = np.zeros((4000, 1), np.float32), np.random.default_rng(0)
+    actions, choices = agent.explorer(agent.policy).explore(states, None, 0.0, False, rng)
+    assert actions.std() == pytest.approx(0.4, rel=0.05)
+    assert np.array_equal(choices, np.rint(actions * 8 + 16))

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+import torch
+from gymnasium.vector import SyncVectorEnv
+
+import bdq
+from bdq.train.evaluate import evaluate
+from bdq.train.simulators import EnvGroup
+from helpers import quick_train
+from toys import Copy, Masked, Steady
+
+
+def score(run, env):
+    actor = run.snapshot().actor()
+    return evaluate(actor, EnvGroup([env], actor.spec), 10, seed=0).mean_return
+
+
+@pytest.mark.parametrize(
+    "scales", [{}, {"offset": 1000}, {"scale": 1e-9, "pay": 1e-6}, {"scale": 1e20, "pay": 1e6}]
+)
+def test_the_default_learns_at_any_scale(tmp_path, scales):
+    run = quick_train(lambda: Copy(**scales), tmp_path, steps=4000)
+    assert score(run, Copy(**scales)) / scales.get("pay", 1) > 4.5
+
+
+def test_the_paper_preset_learns(tmp_path):
+    small = {"head_hidden": 16, "bins": 3, "learning_rate": 3e-3, "noise": 0.6, "gamma": 0.5}
+    run = quick_train(Copy, tmp_path, preset="paper", steps=1500, steps_per_update=1, **small)
+    assert score(run, Copy()) > 4.5
+
+
+@pytest.mark.parametrize("ready_made", [True, False])
+def test_it_learns_from_a_vector_environment(tmp_path, ready_made):
+    def make():
+        return SyncVectorEnv([Copy] * 6)
+
+    run = quick_train(make() if ready_made else make, tmp_path, steps=4000)
+    assert score(run, Copy()) > 4.5
+    assert run.best_file.exists() != ready_made
+
+
+@pytest.mark.parametrize(("terminates", "length", "value"), [(False, 5, 10), (True, 1, 1)])
+def test_values_bootstrap_past_a_time_limit_and_not_past_an_end(
+    tmp_path, terminates, length, value
+):
+    settings = {"gamma": 0.9, "value_scale": 0, "learning_rate": (2e-2, 1e-4), "target_rate": 0.2}
+    run = quick_train(lambda: Steady(length, terminates), tmp_path, steps=10_000, **settings)
+    q = run.snapshot("latest").policy.network(torch.zeros(1, 1))
+    assert q.flatten().tolist() == pytest.approx([value, value], rel=0.05)
+
+
+def test_a_masked_task_takes_no_forbidden_action_and_learns_the_best_allowed(masked_file):
+    policy, env, hits = bdq.load(masked_file), Masked(), []
+    for seed in range(100):
+        observation, info = env.reset(seed=seed)
+        env.step(policy.act(observation, mask=info["action_mask"]))
+        hits.append(env.was_best)
+    assert np.mean(hits) > 0.95
+
+
+def test_masks_reach_training_through_a_vector_environment(tmp_path):
+    run = quick_train(lambda: SyncVectorEnv([Masked] * 4, autoreset_mode="SameStep"), tmp_path)
+    assert run.snapshot().spec.masked

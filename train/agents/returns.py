@@ -1,0 +1,40 @@
+"""Targets and losses, as pure functions."""
+
+import numpy as np
+from torch import Tensor
+from torch.nn import functional
+
+
+def lambda_returns(
+    rewards: np.ndarray,
+    discounts: np.ndarray,
+    values: np.ndarray,
+    is_step: np.ndarray,
+    decay: float,
+) -> np.ndarray:
+    """Peng's lambda-return for each row of `[length + 1, ...]` windows.
+
+    A return stops at the last row and at any row that is not a step, and takes that row's value.
+    With a length of 1 this is equation 2: reward + discount * the next value.
+    """
+    returns = values.copy()
+    for t in reversed(range(len(values) - 1)):
+        ahead = values[t + 1] + decay * (returns[t + 1] - values[t + 1])
+        returns[t] = np.where(is_step[t], rewards[t] + discounts[t] * ahead, values[t])
+    return returns
+
+
+def td_loss(values: Tensor, targets: Tensor, weights: Tensor | None, huber: float) -> Tensor:
+    """Equation 3: the weighted batch mean of the mean over columns of the squared error."""
+    targets = targets.expand_as(values)
+    reduction = "mean" if weights is None else "none"
+    if huber:
+        loss = 2 * functional.huber_loss(values, targets, reduction=reduction, delta=huber)
+    else:
+        loss = functional.mse_loss(values, targets, reduction=reduction)
+    return loss if weights is None else (loss * weights.unsqueeze(1)).mean()
+
+
+def td_priorities(values: Tensor, targets: Tensor) -> Tensor:
+    """Equation 4: the sum over columns of the absolute error, so that none cancels another."""
+    return (targets - values).abs().sum(1)

@@ -1,0 +1,150 @@
+"""Collecting experience, in this process or in others while this one learns.
+
+Either way a round of steps uses the policy as it was when the round began, so a run does not
+depend on which of the two finishes first.
+"""
+
+import multiprocessing
+import signal
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+
+from bdq.actor import refuse_nan
+from bdq.errors import Error, TrainingError
+
+from .environments import blamed_on_environment
+from .exploration import Explorer
+from .policy import Policy
+from .replay import Rollout
+from .simulators import Simulators, Step
+
+
+class Order(NamedTuple):
+    """One round of steps."""
+
+    length: int  # steps of each environment
+    step: int  # of the run, when the round begins
+    progress: float
+    warming_up: bool
+    seed: int
+
+
+class Source(Protocol):
+    def start(self, order: Order) -> None: ...
+    def finish(self) -> Rollout: ...
+    def close(self) -> None: ...
+
+
+class Collector:
+    def __init__(self, simulators: Simulators, explorer: Explorer, seed: int) -> None:
+        self._simulators, self._explorer, self._seed = simulators, explorer, seed
+        with blamed_on_environment("the environment failed to reset", TrainingError):
+            simulators.reset(seed)
+
+    def start(self, order: Order) -> None:
+        simulators, explore = self._simulators, self._explorer.explore
+        rng = np.random.default_rng([order.seed, self._seed])
+        steps = []
+        with blamed_on_environment(f"stopped after step {order.step:,}", TrainingError):
+            for _ in range(order.length):
+                observations, flags = simulators.observations, simulators.flags
+                actions, choices = explore(
+                    observations, simulators.masks, order.progress, order.warming_up, rng
+                )
+                step = simulators.step(actions)
+                if step.ended.any():
+                    self._check_last_states(step)
+                    simulators.restart(step.ended)
+                steps.append((observations, flags, choices, *step))
+        self._rollout = Rollout(*map(np.array, zip(*steps, strict=True)))
+
+    def finish(self) -> Rollout:
+        return self._rollout
+
+    def close(self) -> None:
+        self._simulators.close()
+
+    def _check_last_states(self, step: Step) -> None:
+        """No action is asked for in an episode's last state, so nothing else would check it."""
+        policy, spec = self._explorer.policy, self._explorer.spec
+        rows = step.next_observations[step.ended]
+        masks = (step.next_masks | step.terminated[:, None])[step.ended] if spec.masked else None
+        refuse_nan(spec, policy.flaw(*policy.tensors(rows, masks)).numpy(force=True), rows, masks)
+
+
+class Workers:
+    """Collectors in forked processes, so that any factory works, closures included."""
+
+    def __init__(self, policy: Policy, copy: Policy, makers: list[Callable[[], Collector]]) -> None:
+        """Each maker's collector acts with `copy`, which is kept equal to `policy`."""
+        self._weights = list(policy.state_dict().values())
+        self._pipes: list[Connection] = []
+        self._processes = []
+        context = multiprocessing.get_context("fork")
+        for make in makers:
+            ours, theirs = context.Pipe()
+            self._pipes.append(ours)
+            process = context.Process(target=_work, args=(make, copy, theirs, self._pipes))
+            process.start()
+            theirs.close()
+            self._processes.append(process)
+
+    def start(self, order: Order) -> None:
+        weights = [weight.numpy(force=True) for weight in self._weights]
+        for pipe in self._pipes:
+            try:
+                pipe.send((order, weights))
+            except OSError:
+                self.finish()  # it has gone; this raises what it said last
+
+    def finish(self) -> Rollout:
+        parts = []
+        for pipe in self._pipes:
+            try:
+                parts.append(pipe.recv())
+            except (EOFError, OSError):
+                raise TrainingError("a simulator's process died") from None
+            if isinstance(parts[-1], Error):
+                raise parts[-1]
+        if len(parts) == 1:
+            return parts[0]
+        return Rollout(*(np.concatenate(arrays, 1) for arrays in zip(*parts, strict=True)))
+
+    def close(self) -> None:
+        for pipe in self._pipes:
+            pipe.close()
+        for process in self._processes:
+            process.join(5)
+            process.kill()
+
+
+def _work(
+    make: Callable[[], Collector], policy: Policy, pipe: Connection, inherited: list[Connection]
+) -> None:
+    for end in inherited:
+        end.close()  # so that the pipe ends when the learner does, even if it is killed
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)  # the learner finishes the round, then saves
+    torch.set_num_threads(1)
+    targets = [tensor.numpy() for tensor in policy.state_dict().values()]
+    collector = None
+    try:
+        try:
+            collector = make()
+            while True:
+                order, weights = pipe.recv()
+                for target, weight in zip(targets, weights, strict=True):
+                    target[...] = weight
+                collector.start(order)
+                pipe.send(collector.finish())
+        except Error as error:
+            pipe.send(error)
+    except (EOFError, OSError):
+        pass  # the learner has gone
+    finally:
+        if collector:
+            collector.close()

@@ -1,0 +1,47 @@
+"""Fitting a run to the machine: its cores, its device and its fastest precision."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from bdq.errors import ConfigError
+
+from .config import Config
+
+MOST_THREADS = 8  # by default; small networks gain nothing from more
+
+
+def usable_cores(config: Config) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return config.threads or min(cores or 1, MOST_THREADS)
+
+
+def learning_device(config: Config, images: bool) -> torch.device:
+    if config.device == "cuda" and not torch.cuda.is_available():
+        raise ConfigError("device is cuda, and torch finds no CUDA GPU here")
+    wanted = config.device == "cuda" or (config.device == "auto" and images)
+    return torch.device("cuda" if wanted and torch.cuda.is_available() else "cpu")
+
+
+def learning_dtype(config: Config, device: torch.device) -> torch.dtype:
+    """bfloat16 where the processor multiplies it natively; emulated, it is the slower."""
+    has = torch.cpu.get_capabilities()
+    native = device.type == "cpu" and (has.get("avx512_bf16") or has.get("amx_bf16"))
+    # Its 8 bits would lose an observation that is not centred.
+    wanted = config.precision == "auto" and config.normalize
+    return torch.bfloat16 if native and wanted else torch.float32
+
+
+@contextmanager
+def torch_set_up(threads: int) -> Iterator[None]:
+    """Set torch's process-wide switches, and put them back afterwards."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)  # Adam's decaying moments would slow it several times over
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+        torch.set_flush_denormal(False)

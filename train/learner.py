@@ -1,0 +1,124 @@
+"""All that a run has learned and counted: what a checkpoint holds, and resuming restores."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from bdq import __version__
+from bdq.errors import ModelError, TrainingError
+from bdq.spec import Spec
+
+from .agents import build_agent, build_policy
+from .agents.base import Moment
+from .archive import read_archive
+from .config import UPDATES_PER_ROUND, Config
+from .hardware import learning_device
+from .replay import Replay, Rollout
+from .snapshot import Snapshot
+from .statistics import Statistics
+
+SAMPLE_ROWS = 1_024  # kept with a policy, unless they would pass SAMPLE_BYTES
+SAMPLE_BYTES = 2**20
+
+
+@dataclass
+class Counters:
+    step: int = 0
+    updates: int = 0
+    seconds: float = 0.0
+    next_evaluation: int = 0  # a step
+    metrics_bytes: int = 0  # of metrics.jsonl; later rows are from steps that a crash lost
+
+
+class Learner:
+    def __init__(self, spec: Spec, config: Config) -> None:
+        assert config.rollout
+        self.spec, self.config = spec, config
+        device = learning_device(config, spec.observation.is_image)
+        self.policy = build_policy(spec, config).to(device)
+        self.agent = build_agent(self.policy, spec, config)
+        self.replay = Replay(
+            spec, config.replay_size, config.envs, config.rollout, config.priority_alpha
+        )
+        self.statistics = Statistics(spec.observation)
+        self.rng = np.random.default_rng(config.seed)
+        self.counters = Counters()
+
+    @property
+    def progress(self) -> float:
+        """The share of the budget that is spent. Schedules follow it."""
+        if self.config.seconds:
+            return self.counters.seconds / self.config.seconds
+        assert self.config.steps
+        return self.counters.step / self.config.steps
+
+    def absorb(self, rollout: Rollout) -> None:
+        self.replay.add(rollout)
+        self.statistics.add(rollout)
+        if self.config.normalize:
+            self.policy.features.fit(self.statistics.mean, self.statistics.spread)
+        self.counters.step += int(np.count_nonzero(rollout.real))
+
+    def learn(self) -> float | None:
+        """Run the updates that are due, and return their loss."""
+        config, counters, loss = self.config, self.counters, None
+        assert config.steps_per_update
+        earned = int((counters.step - config.warmup) / config.steps_per_update)
+        scale = self.statistics.reward_scale(config.value_scale, config.gamma)
+        while (due := earned - counters.updates) > 0:
+            updates = math.ceil(due / math.ceil(due / UPDATES_PER_ROUND))  # in even rounds
+            moment = Moment(self.progress, counters.step, counters.updates, scale)
+            loss = self.agent.learn(self.replay, updates, moment, self.rng)
+            counters.updates += updates
+            if not math.isfinite(loss):
+                raise TrainingError(
+                    f"stopped at step {counters.step:,}: the loss is not finite. Try a lower "
+                    "learning_rate, or normalize and value_scale"
+                )
+        return loss
+
+    def snapshot(self, eval_return: float | None = None) -> Snapshot:
+        config, seen = self.config, self.counters.step > 0
+        provenance = {
+            "bdq": __version__,
+            **{name: getattr(config, name) for name in ("env", "algo", "preset", "seed")},
+            # Only that there are some: arguments can hold paths and keys.
+            "env_customised": bool(config.env_args or config.wrappers or config.max_episode_steps),
+            "step": self.counters.step,
+            "eval_return": eval_return,
+        }
+        spec = replace(
+            self.spec,
+            seen_low=tuple(self.statistics.low.tolist()) if seen else (),
+            seen_high=tuple(self.statistics.high.tolist()) if seen else (),
+            provenance=provenance,
+        )
+        arrays = self.replay.arrays
+        steps = np.flatnonzero(arrays["is_step"][: self.replay.used_rows])
+        most = min(SAMPLE_ROWS, max(32, SAMPLE_BYTES // arrays["observations"][0].nbytes))
+        rows = np.random.default_rng(0).choice(steps, min(most, len(steps)), replace=False)
+        masks = arrays["masks"][rows] if spec.masked else None
+        return Snapshot(self.policy, spec, config, arrays["observations"][rows], masks)
+
+    def save(self, path: Path) -> None:
+        self.snapshot().save(
+            path,
+            {"counters": asdict(self.counters), "rng": self.rng.bit_generator.state},
+            agent=self.agent.state(),
+            replay=self.replay.state(),
+            statistics=self.statistics.state(),
+        )
+
+    def restore(self, path: Path) -> None:
+        description, parts = read_archive(path, "agent", "replay", "statistics")
+        try:
+            self.agent.restore(parts["agent"])
+            self.replay.restore(parts["replay"])
+            self.statistics.restore(parts["statistics"])
+        except (RuntimeError, KeyError) as error:
+            raise ModelError(f"{path} is damaged: {error}") from None
+        self.replay.end_episodes()
+        self.rng.bit_generator.state = description["rng"]
+        self.counters = Counters(**description["counters"])

@@ -1,0 +1,68 @@
+"""BDQ's network: a shared trunk, one state value, and an advantage head for each branch."""
+
+from torch import Tensor, nn
+
+from ..config import Config
+from .base import Branched, QFunction, chosen
+from .grid import Grid
+from .layers import HEAD_GAIN, GroupedLinear, Linear, trunk
+
+
+class BranchingQ(Branched, QFunction):
+    def __init__(self, inputs: int, grid: Grid, config: Config) -> None:
+        super().__init__()
+        self.grid = grid
+        self.trunk = trunk(inputs, config)
+        self.heads = dueling_heads(grid, config)
+        self.branch_loss = config.branch_loss
+        self.trunk_gradient = 1 / (grid.branches + 1) if config.scale_trunk_gradient else None
+
+    def forward(self, features: Tensor) -> Tensor:
+        shared = self.trunk(features)
+        if self.trunk_gradient and shared.requires_grad:
+            shared.register_hook(lambda gradient: gradient * self.trunk_gradient)  # equation 5
+        value, advantages = self.heads(shared)
+        return value.unsqueeze(2) + self.grid.centred(advantages)  # equation 1
+
+    def value(self, outputs: Tensor, choice: Tensor) -> Tensor:
+        return chosen(outputs, choice) if self.branch_loss else self.bootstrap(outputs, choice)
+
+    def bootstrap(self, outputs: Tensor, choice: Tensor) -> Tensor:
+        return chosen(outputs, choice).mean(1, keepdim=True)  # the mean in equation 2
+
+
+def dueling_heads(grid: Grid, config: Config) -> nn.Module:
+    """From the trunk to float32 V `[B, 1]` and A `[B, N, n]`."""
+    if config.head_hidden:
+        return HiddenHeads(config.hidden[-1], config.head_hidden, grid)
+    return LinearHeads(config.hidden[-1], grid)
+
+
+class LinearHeads(nn.Module):
+    def __init__(self, inputs: int, grid: Grid) -> None:
+        super().__init__()
+        self.grid = grid
+        self.value = Linear(inputs, 1, HEAD_GAIN)
+        self.advantages = Linear(inputs, grid.total, HEAD_GAIN)
+
+    def forward(self, shared: Tensor) -> tuple[Tensor, Tensor]:
+        # V is large beside the differences that matter: bfloat16 would round them away.
+        return self.value(shared.float()), self.grid.split(self.advantages(shared).float())
+
+
+class HiddenHeads(nn.Module):
+    """Each head has a hidden layer of its own. One product computes all of those."""
+
+    def __init__(self, inputs: int, width: int, grid: Grid) -> None:
+        super().__init__()
+        self.width, self.branches = width, grid.branches
+        self.hidden = Linear(inputs, (1 + grid.branches) * width)
+        self.value = Linear(width, 1, HEAD_GAIN)
+        self.advantages = GroupedLinear(grid.branches, width, grid.width, HEAD_GAIN)
+
+    def forward(self, shared: Tensor) -> tuple[Tensor, Tensor]:
+        for_value, rest = (
+            self.hidden(shared).relu().split([self.width, self.branches * self.width], 1)
+        )
+        for_branches = rest.reshape(-1, self.branches, self.width).transpose(0, 1)
+        return self.value(for_value.float()), self.advantages(for_branches).transpose(0, 1).float()

@@ -1,0 +1,83 @@
+"""From raw observations to what a network reads. This is part of the exported graph."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bdq.layout import Layout
+
+CLIP = 10.0  # standard deviations
+
+
+def nan_unless_finite(x: Tensor) -> Tensor:
+    """`[B, 1]`: 0 for a finite row and NaN for any other, in a form that optimisers keep."""
+    return (x - x).flatten(1).sum(1, keepdim=True)
+
+
+def nan_unless(good: Tensor) -> Tensor:
+    return torch.where(good, 0.0, torch.nan)
+
+
+class Features(nn.Module):
+    """Normalises measured values, and turns each categorical one into a one-hot vector."""
+
+    mean: Tensor
+    scale: Tensor
+    measured: Tensor
+    columns: Tensor
+    categories: Tensor
+
+    def __init__(self, layout: Layout, normalize: bool) -> None:
+        super().__init__()
+        measured: list[int] = []
+        columns: list[int] = []
+        categories: list[int] = []
+        for field, span in zip(layout.fields, layout.slices, strict=True):
+            if field.kind == "box":
+                measured += range(span.start, span.stop)
+            for column, (low, high) in enumerate(
+                zip(field.low, field.high, strict=True), span.start
+            ):
+                choices = range(int(low), int(high) + 1)
+                columns += [column] * len(choices)
+                categories += choices
+        self.normalize = normalize
+        self.size = len(measured) + len(columns)
+        self.categorical = layout.size - len(measured)
+        self.register_buffer("mean", torch.zeros(len(measured)))
+        self.register_buffer("scale", torch.ones(len(measured)))
+        self.register_buffer("measured", torch.tensor(measured).long(), persistent=False)
+        self.register_buffer("columns", torch.tensor(columns).long(), persistent=False)
+        self.register_buffer("categories", torch.tensor(categories).float(), persistent=False)
+
+    def forward(self, observation: Tensor) -> Tensor:
+        if not self.categorical:
+            return self._normalized(observation)
+        if not len(self.measured):
+            return self._one_hot(observation)
+        measured = self._normalized(observation.index_select(1, self.measured))
+        return torch.cat([measured, self._one_hot(observation)], 1)
+
+    def flaw(self, observation: Tensor) -> Tensor:
+        """`[B, 1]`: NaN where a value is not finite or is not one of its categories, else 0."""
+        flaw = nan_unless_finite(observation)  # before any clip can hide an infinity
+        if self.categorical:
+            matches = self._one_hot(observation).sum(1, keepdim=True)
+            return flaw + nan_unless(matches == self.categorical)
+        return flaw
+
+    def fit(self, mean: np.ndarray, spread: np.ndarray) -> None:
+        """Take the statistics of the flat observations. A constant value is ignored."""
+        measured = self.measured.cpu().numpy()
+        mean, spread = mean[measured], spread[measured]
+        varies = spread > np.maximum(1e-9 * np.abs(mean), 1e-37)
+        self.mean.copy_(torch.from_numpy(mean))
+        self.scale.copy_(
+            torch.from_numpy(np.divide(1, spread, np.zeros_like(spread), where=varies))
+        )
+
+    def _normalized(self, x: Tensor) -> Tensor:
+        return (x - self.mean).mul_(self.scale).clamp_(-CLIP, CLIP) if self.normalize else x
+
+    def _one_hot(self, observation: Tensor) -> Tensor:
+        return (observation.index_select(1, self.columns) == self.categories).float()

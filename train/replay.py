@@ -1,0 +1,138 @@
+"""Experience in arrays, with each observation stored once."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bdq.errors import ConfigError
+from bdq.spec import Spec
+
+from .priorities import SumTree
+
+PRIORITY_OFFSET = 1e-8  # keeps a step with no error drawable
+
+
+class Rollout(NamedTuple):
+    """Steps of several environments: every array begins `[time, environments]`."""
+
+    observations: np.ndarray
+    masks: np.ndarray  # of width 0 without masks
+    choices: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    ended: np.ndarray  # terminated or truncated
+    next_observations: np.ndarray  # at an episode's end, its true last observation
+    next_masks: np.ndarray
+    real: np.ndarray  # false for the reset step of a vector environment
+
+
+class Windows(NamedTuple):
+    """Consecutive rows of the replay: every array begins `[length + 1, windows]`."""
+
+    rows: np.ndarray
+    observations: np.ndarray
+    masks: np.ndarray
+    choices: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    is_step: np.ndarray
+
+
+class Replay:
+    """A ring `[length, environments]` in which a step's next observation is the row after it.
+
+    The row after the newest step, and after an episode's last, holds only that observation and
+    has `is_step` false. That one flag keeps a return from crossing a reset or the write point.
+    """
+
+    def __init__(self, spec: Spec, size: int, envs: int, rollout: int, alpha: float = 0.0) -> None:
+        self.envs = envs
+        self.length = max(-(-size // envs), 2 * rollout + 2)  # one rollout never laps itself
+        self.alpha = alpha
+        rows, layout = self.length * envs, spec.observation
+        try:
+            self.arrays = {
+                "observations": np.zeros((rows, *layout.row_shape), layout.row_dtype),
+                "masks": np.zeros((rows, spec.mask_size), bool),
+                "choices": np.zeros(
+                    (rows, spec.action.size), np.int32 if spec.bins else np.float32
+                ),
+                "rewards": np.zeros(rows, np.float32),
+                "terminated": np.zeros(rows, bool),
+                "is_step": np.zeros(rows, bool),
+            }
+        except (MemoryError, ValueError):
+            raise ConfigError(f"a replay_size of {size:,} does not fit in memory") from None
+        self.written = np.zeros(envs, np.int64)  # rows that each environment has moved past
+        self._tree = SumTree(rows) if alpha else None
+        self._top_priority = np.ones(())
+
+    @property
+    def used_rows(self) -> int:
+        return min(int(self.written.max()) + 1, self.length) * self.envs
+
+    def add(self, rollout: Rollout) -> None:
+        real = rollout.real
+        advance = real * (1 + rollout.ended)
+        places = self.written + advance.cumsum(0) - advance
+        lanes = np.arange(self.envs)
+        rows = self._rows(places, lanes)[real]
+        next_rows = self._rows(places + 1, lanes)[real]
+        arrays = self.arrays
+        for name in ("observations", "masks"):
+            arrays[name][next_rows] = getattr(rollout, f"next_{name}")[real]
+        for name in ("observations", "masks", "choices", "rewards", "terminated"):
+            arrays[name][rows] = getattr(rollout, name)[real]
+        arrays["is_step"][next_rows] = False
+        arrays["is_step"][rows] = True
+        if self._tree:
+            touched = np.concatenate([next_rows, rows])
+            self._tree.set(touched, self._top_priority * arrays["is_step"][touched])
+        self.written += advance.sum(0)
+
+    def end_episodes(self) -> None:
+        """Call when the environments start afresh, so that no step leads into a new episode."""
+        self.written += self.arrays["is_step"][self._rows(self.written - 1, np.arange(self.envs))]
+
+    def sample(self, count: int, length: int, rng: np.random.Generator) -> Windows:
+        """Windows of `length` rows and the row after. Each begins with a step."""
+        if self._tree:
+            starts = self._tree.sample(count, rng)
+        else:
+            starts = np.empty(0, np.int64)
+            while len(starts) < count:
+                drawn = rng.integers(self.used_rows, size=2 * count)
+                starts = np.concatenate([starts, drawn[self.arrays["is_step"][drawn]]])
+        return self.windows(starts[:count], length)
+
+    def windows(self, starts: np.ndarray, length: int) -> Windows:
+        rows = (starts + self.envs * np.arange(length + 1)[:, None]) % (self.length * self.envs)
+        return Windows(rows, **{name: array.take(rows, 0) for name, array in self.arrays.items()})
+
+    def importance_weights(self, rows: np.ndarray, beta: float) -> np.ndarray:
+        """What undoes the bias of prioritised sampling, with the batch's largest weight at 1."""
+        assert self._tree
+        priorities = self._tree.leaves[rows]
+        return ((priorities.min() / priorities) ** beta).astype(np.float32)
+
+    def prioritise(self, rows: np.ndarray, errors: np.ndarray) -> None:
+        assert self._tree
+        priorities = (errors.astype(float) + PRIORITY_OFFSET) ** self.alpha
+        self._tree.set(rows, priorities)
+        self._top_priority = np.maximum(self._top_priority, priorities.max())
+
+    def state(self) -> dict[str, np.ndarray]:
+        state = {name: array[: self.used_rows] for name, array in self.arrays.items()}
+        if self._tree:
+            state["priorities"] = self._tree.leaves[: self.used_rows]
+        return {**state, "written": self.written, "top_priority": self._top_priority}
+
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        self.written, self._top_priority = state["written"], state["top_priority"]
+        for name, array in self.arrays.items():
+            array[: self.used_rows] = state[name]
+        if self._tree:
+            self._tree.set(np.arange(self.used_rows), state["priorities"])
+
+    def _rows(self, places: np.ndarray, lanes: np.ndarray) -> np.ndarray:
+        return places % self.length * self.envs + lanes

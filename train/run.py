@@ -1,0 +1,156 @@
+"""Starting and resuming a run: where its parts are wired together."""
+
+import logging
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from bdq.errors import ConfigError, TrainingError
+from bdq.settings import read_toml
+from bdq.spec import Spec
+
+from .archive import read_archive
+from .config import Config
+from .environments import EnvSource
+from .folder import Run
+from .hardware import torch_set_up, usable_cores
+from .learner import Learner
+from .loop import Loop
+from .report import Reporter
+from .task import Task
+
+log = logging.getLogger(__name__)
+AnyPath = str | os.PathLike[str]
+Callback = Callable[[Learner], bool | None]
+
+MAY_CHANGE_ON_RESUME = {"steps", "seconds", "threads", "device", "precision"}
+WEIGHTS_WORTH_THREADS = 500_000
+
+
+def train(
+    env: EnvSource | None = None,
+    out: AnyPath | None = None,
+    *,
+    config: AnyPath | None = None,
+    progress: bool = True,
+    callback: Callback | None = None,
+    **settings: Any,
+) -> Run:
+    """Train a policy into the new folder `out`.
+
+    Args:
+        env: a Gymnasium id, a function that makes an environment or a vector environment, or a
+            ready vector environment (which leaves nothing to evaluate on).
+        config: a TOML file of settings.
+        progress: show progress on stderr.
+        callback: called with the learner after each round. Return True to save and stop.
+        settings: any of `bdq.train.config.Config`'s, such as `steps`, `seconds` or `seed`.
+    """
+    if out is None:
+        raise ConfigError("give `out`, the folder for the run")
+    run = Run(out)
+    given = {name: value for name, value in settings.items() if value is not None}
+    if env is not None:
+        given["env"] = env if isinstance(env, str) else None
+    chosen = Config.resolve(read_toml(Path(config)) if config else {}, given)
+    run.refuse_if_taken()
+    task = Task(env, chosen)
+    learner = Learner(task.spec, task.config)
+    with run.locked():
+        run.refuse_if_taken()
+        run.write_config(task.config)
+        learner.save(run.latest_file)
+        _drive(run, learner, task, progress, callback)
+    return run
+
+
+def resume(
+    run: AnyPath,
+    env: EnvSource | None = None,
+    *,
+    progress: bool = True,
+    callback: Callback | None = None,
+) -> Run:
+    """Continue from the last checkpoint. A run trained from a factory needs it again as `env`.
+
+    To train for longer, raise the budget in the run's config.toml first.
+    """
+    run = Run(run)
+    checkpoint = run.policy_file("latest")
+    with run.locked():
+        description, _ = read_archive(checkpoint)
+        spec, before = Spec.from_dict(description["spec"]), Config.parse(description["config"])
+        config = Config.resolve(read_toml(run.config_file), {})
+        changed = {name for name, value in config if value != getattr(before, name)}
+        if fixed := sorted(changed - MAY_CHANGE_ON_RESUME):
+            raise ConfigError(f"{run.config_file} was edited, and a run cannot change {fixed}")
+        task = Task(env, config)
+        now = task.spec.contract, task.spec.bins, task.config.envs
+        if now != (spec.contract, spec.bins, config.envs):
+            raise ConfigError("the environment's spaces or count have changed since the run began")
+        learner = Learner(spec, task.config)
+        learner.restore(checkpoint)
+        if learner.progress >= 1:
+            log.info("the run is complete; raise the budget in %s to go on", run.config_file)
+        else:
+            _drive(run, learner, task, progress, callback)
+    return run
+
+
+def _drive(
+    run: Run, learner: Learner, task: Task, progress: bool, callback: Callback | None
+) -> None:
+    large = sum(weight.numel() for weight in learner.policy.parameters()) > WEIGHTS_WORTH_THREADS
+    with ExitStack() as stack:
+        signals = stack.enter_context(_deferred_signals())
+        stack.enter_context(torch_set_up(usable_cores(task.config) - task.workers if large else 1))
+        experience, evaluator = task.experience(learner, stack), task.evaluator(learner, stack)
+        try:
+            with run.metrics_file.open("ab") as metrics:
+                metrics.truncate(min(learner.counters.metrics_bytes, metrics.tell()))
+                with closing(Reporter(learner, metrics, progress)) as reporter:
+                    Loop(run, learner, experience, evaluator, reporter).train(
+                        lambda _: bool(signals or (callback and callback(learner)))
+                    )
+        except OSError as error:
+            raise TrainingError(
+                f"cannot write to {run.path}: {error.strerror}. The last checkpoint is whole: "
+                "make room, then continue with `bdq resume`"
+            ) from error
+        if signals:
+            log.info("saved at step %d; continue with `bdq resume`", learner.counters.step)
+        elif not learner.counters.updates:
+            log.warning("the policy is untrained: the budget ended before the first update")
+
+
+@contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Hold Ctrl-C and SIGTERM until the run is saved. A later one ends it at once."""
+    caught: list[int] = []
+    first_at = 0.0
+
+    def leave() -> None:
+        raise KeyboardInterrupt if caught[0] == signal.SIGINT else SystemExit(128 + caught[0])
+
+    def hold(number: int, _: object) -> None:
+        nonlocal first_at
+        first_at = first_at if caught else monotonic()
+        caught.append(number)
+        if monotonic() - first_at > 1:  # `timeout` and the like send one signal twice
+            leave()
+
+    numbers = (signal.SIGINT, signal.SIGTERM)
+    main = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, hold) for number in numbers if main}
+    try:
+        yield caught
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    if caught:
+        leave()

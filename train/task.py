@@ -1,0 +1,99 @@
+"""The environment's side of a run: its spec, its simulators, and where they step."""
+
+import copy
+import multiprocessing
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from functools import partial
+
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from bdq.errors import ConfigError, TrainingError
+
+from .collect import Collector, Source, Workers
+from .config import Config
+from .environments import (
+    EnvSource,
+    blamed_on_environment,
+    examine,
+    make_env,
+    simulators_of,
+    time_limit,
+)
+from .evaluate import Evaluation, evaluate
+from .hardware import usable_cores
+from .learner import Learner
+from .policy import TorchActor
+
+EVALUATION_STEPS = 3_000  # about, in 5 to 50 episodes
+EVALUATION_WIDTH = 10  # environments side by side
+ENVS_PER_WORKER = 4  # at least
+STEPS_WORTH_A_WORKER = 128  # in a round
+
+
+class Task:
+    """Checks the environment. `config` then has all that follows from it filled in."""
+
+    def __init__(self, given: EnvSource | None, config: Config) -> None:
+        source = config.env if given is None else given
+        if source is None:
+            raise ConfigError("no environment is named: give its id or, from Python, its factory")
+        self._source: EnvSource = source
+        env = make_env(source, config)
+        self._borrowed = env is source  # the caller's one instance: theirs to close
+        with ExitStack() as stack:
+            if not self._borrowed:
+                stack.callback(env.close)
+            self.spec = examine(env, config)
+
+        episodes = 0 if self._borrowed else config.eval_episodes
+        if episodes is None:
+            episodes = int(np.clip(EVALUATION_STEPS // (time_limit(env, config) or 300), 5, 50))
+        config = config.paced(env.num_envs if isinstance(env, VectorEnv) else config.envs)
+        self.config = config.model_copy(update={"eval_episodes": episodes})
+        self.workers = 0 if isinstance(env, VectorEnv) else _worker_count(config)
+
+    def experience(self, learner: Learner, stack: ExitStack) -> Source:
+        config, policy = self.config, learner.policy
+        acting = copy.deepcopy(policy).cpu() if self.workers else policy
+        first_seed = _seed(config.seed, learner.counters.step, 0)
+
+        def collector(envs: np.ndarray) -> Collector:
+            simulators = simulators_of(self._source, config, self.spec, len(envs))
+            return Collector(simulators, learner.agent.explorer(acting), first_seed + int(envs[0]))
+
+        shares = np.array_split(np.arange(config.envs), max(self.workers, 1))
+        makers: list[Callable[[], Collector]] = [partial(collector, share) for share in shares]
+        source = Workers(policy, acting, makers) if self.workers else makers[0]()
+        if not self._borrowed:
+            stack.callback(source.close)
+        return source
+
+    def evaluator(self, learner: Learner, stack: ExitStack) -> Callable[[], Evaluation] | None:
+        if not (episodes := self.config.eval_episodes):
+            return None
+        width = min(episodes, EVALUATION_WIDTH)
+        simulators = simulators_of(self._source, self.config, self.spec, width)
+        stack.enter_context(closing(simulators))
+        actor = TorchActor(learner.policy, self.spec)
+
+        def evaluator() -> Evaluation:
+            doing = f"stopped while evaluating at step {learner.counters.step:,}"
+            with blamed_on_environment(doing, TrainingError):
+                return evaluate(actor, simulators, episodes, _seed(self.config.seed, 0, 1))
+
+        return evaluator
+
+
+def _worker_count(config: Config) -> int:
+    can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
+    if not can_fork or config.envs * (config.rollout or 0) < STEPS_WORTH_A_WORKER:
+        return 0
+    return min(usable_cores(config) - 1, config.envs // ENVS_PER_WORKER)
+
+
+def _seed(*entropy: int) -> int:
+    """A seed for environments, far from the small ones that `bdq eval` is given."""
+    return int(np.random.default_rng(entropy).integers(2**24, 2**30))
