@@ -59,15 +59,16 @@ def evaluate(actor: Actor, simulators: Simulators, episodes: int, seed: int) -> 
         actions = np.zeros((simulators.count, len(low)), np.float32)
         for step_number in range(LONGEST_EPISODE):
             masks, previous = simulators.masks, actions.copy()
-            rows = simulators.observations[running], None if masks is None else masks[running]
+            acting = running if simulators.can_pause else slice(None)
+            rows = simulators.observations[acting], None if masks is None else masks[acting]
             start = perf_counter()
-            actions[running] = actor.act_rows(*rows)
+            actions[acting] = actor.act_rows(*rows)
             result.act_seconds.append(perf_counter() - start)
             step = simulators.step(actions, running)
             returns += step.rewards
             lengths += running
             if step_number:
-                jumps += np.abs(actions - previous) @ per_range
+                jumps += np.abs(actions - previous) @ per_range * running
             if not (running := running & ~step.ended).any():
                 break
             if not simulators.can_pause:

@@ -20,8 +20,8 @@ class Statistics:
         count = np.count_nonzero(rollout.real)
         if count and self.mean.size:
             values = rollout.observations[rollout.real].astype(float)
-            np.minimum(self.low, values.min(0), self.low)
-            np.maximum(self.high, values.max(0), self.high)
+            np.minimum(self.low, values.min(0), out=self.low)
+            np.maximum(self.high, values.max(0), out=self.high)
             # Chan's merge of two sets' moments keeps a small spread beside a large mean.
             mean = values.mean(0)
             values -= mean

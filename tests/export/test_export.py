@@ -6,7 +6,6 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-import torch
 from gymnasium import spaces
 
 import bdq
@@ -73,7 +72,7 @@ def test_the_normaliser_is_in_the_graph_and_the_batch_axis_is_free(tmp_path, obs
     for size in (1, 2, 33):
         rows = observations[:size] + np.float32([1000, 1000, 0])
         action, indices = plain_run(path, observation=rows)
-        expected = run.snapshot().policy(torch.from_numpy(rows))
+        expected = run.snapshot().actor().outputs(rows, None)
         assert np.array_equal(action, expected[0])
         assert np.array_equal(indices, expected[1])
         assert np.array_equal(np.sign(action), np.sign(observations[:size, :2]))

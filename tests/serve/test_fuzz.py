@@ -29,7 +29,7 @@ def check(message, answer, local):
     reply = ActReply.FromString(answer)
     if reply.HasField("error"):
         assert reply.error.code != StatusCode.INTERNAL.value[0]
-        assert not (reply.action or reply.raw_action)
+        assert (reply.action, reply.raw_action) == ([], b"")
         return False
     request = ActRequest.FromString(message)
     rows = np.float32(request.observation or np.frombuffer(request.raw_observation, "<f4"))

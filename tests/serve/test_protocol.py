@@ -60,7 +60,7 @@ def test_a_stream_stays_usable_after_every_refusal(channel):
     for reply, (_, code, cause) in zip(refusals, REFUSED, strict=True):
         assert (reply.sequence, reply.error.code) == (5, code.value[0])
         assert cause in reply.error.message
-        assert not (reply.action or reply.raw_action)
+        assert (reply.action, reply.raw_action) == ([], b"")
     assert last.action == [1, -1]
 
 

@@ -9,6 +9,7 @@ from bdq.train.spaces import action_layout, bins_of, observation_layout
 
 COMMAND = [sys.executable, "-m", "bdq"]
 QUICK = {"hidden": [32], "batch_size": 64, "warmup": 100, "steps_per_update": 8, "threads": 1}
+QUICK |= {"gamma": 0.0, "epsilon": 0.5, "learning_rate": (1e-2, 1e-4)}  # most toys are bandits
 
 
 def quick_train(env, out, **settings):

@@ -24,7 +24,7 @@ def test_the_default_learns_at_any_scale(tmp_path, scales):
 
 
 def test_the_paper_preset_learns(tmp_path):
-    small = {"head_hidden": 16, "bins": 3, "learning_rate": 3e-3, "noise": 0.6, "gamma": 0.5}
+    small = {"head_hidden": 16, "bins": 3, "learning_rate": 3e-3, "noise": 0.6}
     run = quick_train(Copy, tmp_path, preset="paper", steps=1500, steps_per_update=1, **small)
     assert score(run, Copy()) > 4.5
 

@@ -87,7 +87,7 @@ def test_resuming_restores_everything(tmp_path, monkeypatch, preset):
 def test_resume_takes_a_larger_budget_and_refuses_other_edits(tmp_path):
     run = quick_train("toys:Copy-v0", tmp_path)
     text = run.config_file.read_text()
-    run.config_file.write_text(text.replace("gamma = 0.99", "gamma = 0.5"))
+    run.config_file.write_text(text.replace("gamma = 0.0", "gamma = 0.5"))
     with pytest.raises(bdq.ConfigError, match="gamma"):
         resume(run)
     run.config_file.write_text(text.replace("steps = 400", "steps = 700"))

@@ -1,0 +1,33 @@
+"""Each peer gets its own virtual environment under .peers/. None is a dependency of bdq."""
+
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+FOLDER = Path(__file__).parent / "peers"  # code that runs inside those environments
+
+
+def as_ours(*packages: str) -> list[str]:
+    return [f"{package}=={version(package).split('+')[0]}" for package in packages]
+
+
+def requirements(name: str) -> list[str]:
+    simulator = [*as_ours("torch", "gymnasium", "mujoco"), "imageio"]
+    return {
+        "triton": ["nvidia-pytriton==0.7.0", *as_ours("onnxruntime")],
+        "mlserver": ["mlserver==1.7.1", *as_ours("onnxruntime")],
+        "sb3": ["stable-baselines3", "sbx-rl", *simulator],
+        "tianshou": ["tianshou", *simulator],
+    }[name]
+
+
+def peer_environment(name: str) -> Path:
+    root = Path(".peers", name).absolute()
+    if not (root / "installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", root], check=True)
+        # An old pip cannot resolve MLServer's requirements.
+        for arguments in [["--upgrade", "pip"], requirements(name)]:
+            subprocess.run([root / "bin/pip", "install", "--quiet", *arguments], check=True)
+        (root / "installed").touch()
+    return root

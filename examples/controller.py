@@ -1,0 +1,48 @@
+"""A control loop in real time, with a deadline on every step and a fallback for a miss.
+
+bdq serve policy.onnx --listen unix:/tmp/policy.sock
+python examples/controller.py unix:/tmp/policy.sock --env Hopper-v5
+"""
+
+import argparse
+import time
+
+import gymnasium
+import numpy as np
+
+import bdq
+
+MOST_MISSES_IN_A_ROW = 50
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("address")
+    parser.add_argument("--env", default="Hopper-v5", help="one with a Box of torques")
+    parser.add_argument("--episodes", type=int, default=3)
+    arguments = parser.parse_args()
+
+    env = gymnasium.make(arguments.env)
+    no_torque = np.zeros(env.action_space.shape)  # choose what is safe for your robot
+    with bdq.connect(arguments.address, fallback=no_torque) as policy:
+        period = policy.spec.control_period or 0.02
+        policy.timeout = period / 2
+        for episode in range(arguments.episodes):
+            observation, _ = env.reset(seed=episode)
+            total, unfamiliar, missed_in_a_row, ended = 0.0, 0, 0, False
+            due = time.monotonic()
+            while not ended:
+                action = policy.act(observation)
+                unfamiliar += bool(policy.last.unfamiliar)
+                missed_in_a_row = missed_in_a_row + 1 if policy.last.fallback else 0
+                if missed_in_a_row > MOST_MISSES_IN_A_ROW:
+                    raise SystemExit("the server is gone: stopping the robot")
+                observation, reward, terminated, truncated, _ = env.step(action)
+                total, ended = total + float(reward), terminated or truncated
+                due += period
+                time.sleep(max(0.0, due - time.monotonic()))
+            print(f"return {total:.0f}, {unfamiliar} unfamiliar, {policy.misses} missed so far")
+
+
+if __name__ == "__main__":
+    main()
