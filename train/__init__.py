@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from bdq.errors import needs_extra
 
+with needs_extra("train"):
+    from . import envs as envs  # registers our environments
+
 if TYPE_CHECKING:
     from .run import resume, train
 

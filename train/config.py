@@ -1,6 +1,7 @@
 """Every setting of a run. The defaults are the fast recipe; presets.py has what differs."""
 
 from collections.abc import Mapping
+from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -17,7 +18,7 @@ from pydantic import (
 from bdq.errors import ConfigError, suggestion
 from bdq.settings import Settings
 
-from .presets import ALGORITHMS
+from .presets import ALGORITHMS, IMAGES
 
 Share = Annotated[float, Field(ge=0, le=1)]
 BinCount = Annotated[int, Field(ge=2, le=4096)]
@@ -42,7 +43,7 @@ class Config(Settings):
 
     # The run
     algo: str = "bdq"
-    """The algorithm."""
+    """bdq, idq, dueling-ddqn, ddpg, additive-q, factored-pg or wire-fit."""
     preset: Literal["fast", "paper"] = "fast"
     """The fast recipe, or the algorithm exactly as it was published."""
     steps: PositiveInt | None = None
@@ -79,6 +80,11 @@ class Config(Settings):
     """Scale observations by their running mean and spread."""
     scale_trunk_gradient: bool = False
     """Scale the gradient that enters the trunk by 1 / (branches + 1)."""
+
+    wires: PositiveInt = Field(8, le=1024)
+    """For wire-fit: the number of candidate actions."""
+    edges: list[tuple[NonNegativeInt, NonNegativeInt]] = Field(default_factory=list)
+    """For factored-pg: [parent, child] pairs of branch numbers. A child sees its parents' bins."""
 
     # Experience
     envs: PositiveInt = Field(16, le=65_536)
@@ -153,8 +159,14 @@ class Config(Settings):
             raise ValueError("give one budget, steps or seconds, not both")
         if self.action_bounds and self.action_bounds[0] >= self.action_bounds[1]:
             raise ValueError("action_bounds must be a low and then a higher high")
-        if self.priority_alpha and self.window > 1:
-            raise ValueError("prioritised replay draws single steps: it needs window = 1")
+        if self.priority_alpha and (self.window > 1 or self.algo in ("ddpg", "factored-pg")):
+            raise ValueError("prioritised replay is for Q-learning on single steps (window = 1)")
+        if self.edges and self.algo != "factored-pg":
+            raise ValueError("only factored-pg has edges")
+        try:
+            TopologicalSorter(self.parents_of()).prepare()
+        except CycleError as cycle:
+            raise ValueError(f"edges form a cycle: {cycle.args[1]}") from None
         return self
 
     @classmethod
@@ -172,10 +184,23 @@ class Config(Settings):
             }
         chosen = {**stored, **given}
         named = cls.parse({key: chosen[key] for key in ("algo", "preset") if key in chosen})
+        if named.preset not in ALGORITHMS[named.algo]:
+            raise ConfigError(f"{named.algo} has no published settings, so it has no such preset")
         config = cls.parse({**ALGORITHMS[named.algo][named.preset], **chosen})
         if not (config.steps or config.seconds):
             return config.model_copy(update={"steps": DEFAULT_STEPS})
         return config
+
+    def parents_of(self) -> dict[int, list[int]]:
+        parents: dict[int, list[int]] = {}
+        for parent, child in sorted(set(self.edges)):
+            parents.setdefault(child, []).append(parent)
+        return parents
+
+    def for_images(self) -> Self:
+        """With the defaults that suit a convolutional network, wherever no value was chosen."""
+        unset = {name: value for name, value in IMAGES.items() if name not in self.model_fields_set}
+        return self.model_copy(update=unset)
 
     def paced(self, envs: int) -> Self:
         """With the settings that follow from the budget and the environments filled in."""

@@ -5,6 +5,7 @@ import pkgutil
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -20,7 +21,7 @@ from bdq.spec import Spec
 
 from .config import Config
 from .simulators import EnvGroup, Simulators, VectorGroup
-from .spaces import action_layout, bins_of, fields_of, is_unbounded, observation_layout
+from .spaces import fields_of, is_unbounded, random_action, spec_of
 
 log = logging.getLogger(__name__)
 AnyEnv = gymnasium.Env | VectorEnv
@@ -90,16 +91,13 @@ def time_limit(env: AnyEnv, config: Config) -> int | None:
 
 def examine(env: AnyEnv, config: Config) -> Spec:
     """The spec of an environment, after a short trial that names what is wrong with it."""
-    observation_space, action_space = spaces_of(env)
-    action = action_layout(action_space, config.action_bounds)
-    terms = observation_layout(observation_space), action, bins_of(action, config)
     with blamed_on_environment("the environment fails its check"):
         _, info = env.reset(seed=config.seed)
-        spec = Spec(*terms, masked="action_mask" in info)
+        spec = spec_of(*spaces_of(env), "action_mask" in info, config)
         if isinstance(env, VectorEnv):
             return spec
         period = _try_out(env, spec, config)
-    return Spec(*terms, spec.masked, _joint_names(env, spec), period)
+    return replace(spec, joint_names=_joint_names(env, spec), control_period=period)
 
 
 def check_fits(env: gymnasium.Env, spec: Spec) -> None:
@@ -128,7 +126,6 @@ def _misfit(ours: Field | None, theirs: Field | None) -> str | None:
 
 def _try_out(env: gymnasium.Env, spec: Spec, config: Config) -> float | None:
     """Take random steps. Returns a MuJoCo environment's control period, wrappers included."""
-    assert spec.bins
     rng = np.random.default_rng(config.seed)
     group = EnvGroup([env], spec)
     group.reset(config.seed)
@@ -136,14 +133,12 @@ def _try_out(env: gymnasium.Env, spec: Spec, config: Config) -> float | None:
     period = None
     declared = time_limit(env, config)
     for _ in range(CHECKED_STEPS if declared else LONGEST_UNDECLARED_EPISODE):
-        flags = np.ones(sum(spec.bin_counts), bool) if group.masks is None else group.masks[0]
-        allowed = np.split(flags, np.cumsum(spec.bin_counts)[:-1])
-        if not (np.isfinite(group.observations).all() and all(map(np.any, allowed))):
-            raise InputError(spec.fault(group.observations[0], flags))
-        pairs = zip(spec.bins, allowed, strict=True)
-        action = [rng.choice(np.array(values)[ok]) for values, ok in pairs]
+        mask = None if group.masks is None else group.masks[0]
+        action = random_action(spec, mask, rng)
+        if action is None or not np.isfinite(group.observations).all():
+            raise InputError(spec.fault(group.observations[0], mask))
         before = data.time if isinstance(data, mujoco.MjData) else None
-        step = group.step(np.array([action], np.float32))
+        step = group.step(action[None])
         if period is None and before is not None and data.time > before:
             period = round(data.time - before, 9)
         if step.ended[0]:

@@ -33,14 +33,19 @@ class Counters:
 
 
 class Learner:
-    def __init__(self, spec: Spec, config: Config) -> None:
+    def __init__(self, spec: Spec, config: Config, stacked_frames: int = 0) -> None:
         assert config.rollout
         self.spec, self.config = spec, config
         device = learning_device(config, spec.observation.is_image)
         self.policy = build_policy(spec, config).to(device)
         self.agent = build_agent(self.policy, spec, config)
         self.replay = Replay(
-            spec, config.replay_size, config.envs, config.rollout, config.priority_alpha
+            spec,
+            config.replay_size,
+            config.envs,
+            config.rollout,
+            config.priority_alpha,
+            stacked_frames,
         )
         self.statistics = Statistics(spec.observation)
         self.rng = np.random.default_rng(config.seed)
@@ -68,7 +73,8 @@ class Learner:
         earned = int((counters.step - config.warmup) / config.steps_per_update)
         scale = self.statistics.reward_scale(config.value_scale, config.gamma)
         while (due := earned - counters.updates) > 0:
-            updates = math.ceil(due / math.ceil(due / UPDATES_PER_ROUND))  # in even rounds
+            rounds = 1 if self.agent.on_policy else math.ceil(due / UPDATES_PER_ROUND)
+            updates = math.ceil(due / rounds)
             moment = Moment(self.progress, counters.step, counters.updates, scale)
             loss = self.agent.learn(self.replay, updates, moment, self.rng)
             counters.updates += updates
@@ -97,10 +103,10 @@ class Learner:
         )
         arrays = self.replay.arrays
         steps = np.flatnonzero(arrays["is_step"][: self.replay.used_rows])
-        most = min(SAMPLE_ROWS, max(32, SAMPLE_BYTES // arrays["observations"][0].nbytes))
+        most = min(SAMPLE_ROWS, max(32, SAMPLE_BYTES // (4 * spec.observation.size)))
         rows = np.random.default_rng(0).choice(steps, min(most, len(steps)), replace=False)
         masks = arrays["masks"][rows] if spec.masked else None
-        return Snapshot(self.policy, spec, config, arrays["observations"][rows], masks)
+        return Snapshot(self.policy, spec, config, self.replay.observations(rows), masks)
 
     def save(self, path: Path) -> None:
         self.snapshot().save(

@@ -59,8 +59,13 @@ class Loop:
         left = config.steps - step if config.steps else math.inf
         length = int(min(config.rollout, (left + config.envs - 1) / config.envs))
         seed = int(learner.rng.integers(2**63))
-        self._source.start(Order(length, step, learner.progress, step < config.warmup, seed))
-        loss = learner.learn()
+        order = Order(length, step, learner.progress, step < config.warmup, seed)
+        if learner.agent.on_policy:  # its next steps must come from the policy that it learns now
+            loss = learner.learn()
+            self._source.start(order)
+        else:
+            self._source.start(order)
+            loss = learner.learn()
         rollout = self._source.finish()
         if left < rollout.real.size:  # so that a step budget is met exactly
             within = rollout.real.cumsum().reshape(rollout.real.shape) <= left

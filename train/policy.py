@@ -8,14 +8,18 @@ from bdq.actor import Actor, refuse_nan
 from bdq.spec import Spec
 
 from .networks.base import Network
-from .networks.features import Features, nan_unless, nan_unless_finite
+from .networks.features import Features, Pixels, nan_unless, nan_unless_finite
 
 
 class Policy(nn.Module):
-    def __init__(self, features: Features, network: Network) -> None:
+    def __init__(self, features: Features | Pixels, network: Network) -> None:
         super().__init__()
         self.features = features
         self.network = network
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
 
     def forward(self, observation: Tensor, mask: Tensor | None = None) -> tuple[Tensor, ...]:
         """The action and, if it has bins, their indices. A row with no action is NaN and -1."""
@@ -36,7 +40,7 @@ class Policy(nn.Module):
 
     def tensors(self, observations: np.ndarray, masks: np.ndarray | None) -> tuple[Tensor, ...]:
         """Arrays as the arguments of `forward`."""
-        device = self.features.mean.device
+        device = self.device
         return tuple(torch.tensor(x, device=device) for x in (observations, masks) if x is not None)
 
 

@@ -31,6 +31,41 @@ BRANCHING_PAPER: dict[str, Any] = {
     "target_interval": 1_000,
 }
 
+# Lillicrap and others (2016), with the Gaussian noise that the BDQ paper explores with.
+DDPG_PAPER = BRANCHING_PAPER | {
+    "hidden": [400, 300],
+    "priority_alpha": 0,
+    "learning_rate": 1e-3,
+    "max_grad_norm": 0,
+    "target_rate": 0.001,
+    "target_interval": 1,
+}
+
+# Each round takes 2,048 steps and passes over them 8 times.
+POLICY_GRADIENT = {
+    "rollout": 128,
+    "steps_per_update": 32,
+    "warmup": 0,
+    "replay_size": 16,
+    "trace_decay": 0.95,
+    "learning_rate": (3e-3, 1e-4),
+}
+
 ALGORITHMS: dict[str, dict[str, dict[str, Any]]] = {
     "bdq": {"fast": {}, "paper": BRANCHING_PAPER},
+    "idq": {"fast": {}, "paper": BRANCHING_PAPER},
+    "dueling-ddqn": {"fast": {"double_q": True}, "paper": BRANCHING_PAPER},
+    "additive-q": {"fast": {}},
+    "wire-fit": {"fast": {"noise": 0.2}},
+    "ddpg": {"fast": {"noise": 0.2, "trace_decay": 0.6}, "paper": DDPG_PAPER},
+    "factored-pg": {"fast": POLICY_GRADIENT},
+}
+CONTINUOUS = {"wire-fit", "ddpg"}  # the algorithms that have no bins
+
+# For image observations, where a preset has not spoken: DQN's sizes.
+IMAGES: dict[str, Any] = {
+    "hidden": [512],
+    "batch_size": 64,
+    "learning_rate": (3e-4, 3e-5),
+    "replay_size": 100_000,
 }

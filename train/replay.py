@@ -45,14 +45,20 @@ class Replay:
     has `is_step` false. That one flag keeps a return from crossing a reset or the write point.
     """
 
-    def __init__(self, spec: Spec, size: int, envs: int, rollout: int, alpha: float = 0.0) -> None:
+    def __init__(
+        self, spec: Spec, size: int, envs: int, rollout: int, alpha: float = 0.0, stack: int = 0
+    ) -> None:
+        """With `stack`, an observation is that many frames, and only its newest is stored."""
         self.envs = envs
-        self.length = max(-(-size // envs), 2 * rollout + 2)  # one rollout never laps itself
-        self.alpha = alpha
+        self.length = max(
+            -(-size // envs), 2 * rollout + 2 + 2 * stack
+        )  # one rollout never laps itself
+        self.alpha, self._stack = alpha, stack
         rows, layout = self.length * envs, spec.observation
+        shape = layout.row_shape[1:] if stack else layout.row_shape
         try:
             self.arrays = {
-                "observations": np.zeros((rows, *layout.row_shape), layout.row_dtype),
+                "observations": np.zeros((rows, *shape), layout.row_dtype),
                 "masks": np.zeros((rows, spec.mask_size), bool),
                 "choices": np.zeros(
                     (rows, spec.action.size), np.int32 if spec.bins else np.float32
@@ -60,10 +66,12 @@ class Replay:
                 "rewards": np.zeros(rows, np.float32),
                 "terminated": np.zeros(rows, bool),
                 "is_step": np.zeros(rows, bool),
+                "leads_on": np.zeros(rows, bool),  # the next row is of the same episode
             }
         except (MemoryError, ValueError):
             raise ConfigError(f"a replay_size of {size:,} does not fit in memory") from None
         self.written = np.zeros(envs, np.int64)  # rows that each environment has moved past
+        self._written_before = self.written  # the newest rollout
         self._tree = SumTree(rows) if alpha else None
         self._top_priority = np.ones(())
 
@@ -78,21 +86,35 @@ class Replay:
         lanes = np.arange(self.envs)
         rows = self._rows(places, lanes)[real]
         next_rows = self._rows(places + 1, lanes)[real]
+        if self._stack:
+            newest = {
+                name: getattr(rollout, name)[:, :, -1]
+                for name in ("observations", "next_observations")
+            }
+            rollout = rollout._replace(**newest)
         arrays = self.arrays
         for name in ("observations", "masks"):
             arrays[name][next_rows] = getattr(rollout, f"next_{name}")[real]
         for name in ("observations", "masks", "choices", "rewards", "terminated"):
             arrays[name][rows] = getattr(rollout, name)[real]
+        arrays["leads_on"][next_rows] = False
+        arrays["leads_on"][rows] = True
+        if self._stack:  # the oldest steps have just lost their earlier frames
+            ahead = self.written + advance.sum(0) + np.arange(self._stack)[:, None]
+            next_rows = np.concatenate([next_rows, self._rows(ahead, lanes).ravel()])
         arrays["is_step"][next_rows] = False
         arrays["is_step"][rows] = True
         if self._tree:
             touched = np.concatenate([next_rows, rows])
             self._tree.set(touched, self._top_priority * arrays["is_step"][touched])
-        self.written += advance.sum(0)
+        self._written_before, self.written = self.written, self.written + advance.sum(0)
 
     def end_episodes(self) -> None:
         """Call when the environments start afresh, so that no step leads into a new episode."""
-        self.written += self.arrays["is_step"][self._rows(self.written - 1, np.arange(self.envs))]
+        self.written = (
+            self.written
+            + self.arrays["leads_on"][self._rows(self.written - 1, np.arange(self.envs))]
+        )
 
     def sample(self, count: int, length: int, rng: np.random.Generator) -> Windows:
         """Windows of `length` rows and the row after. Each begins with a step."""
@@ -105,9 +127,28 @@ class Replay:
                 starts = np.concatenate([starts, drawn[self.arrays["is_step"][drawn]]])
         return self.windows(starts[:count], length)
 
+    def newest(self) -> Windows:
+        """The last rollout, as one window for each environment."""
+        lengths = self.written - self._written_before
+        windows = self.windows(
+            self._rows(self._written_before, np.arange(self.envs)), lengths.max()
+        )
+        within = np.arange(len(windows.rows))[:, None] < lengths
+        return windows._replace(is_step=windows.is_step & within)
+
     def windows(self, starts: np.ndarray, length: int) -> Windows:
         rows = (starts + self.envs * np.arange(length + 1)[:, None]) % (self.length * self.envs)
-        return Windows(rows, **{name: array.take(rows, 0) for name, array in self.arrays.items()})
+        others = (self.arrays[name].take(rows, 0) for name in Windows._fields[2:])
+        return Windows(rows, self.observations(rows), *others)
+
+    def observations(self, rows: np.ndarray) -> np.ndarray:
+        if self._stack:  # an episode's first frame also stands for those before it
+            history = [rows]
+            for _ in range(self._stack - 1):
+                before = (history[0] - self.envs) % (self.length * self.envs)
+                history.insert(0, np.where(self.arrays["leads_on"][before], before, history[0]))
+            rows = np.stack(history, -1)
+        return self.arrays["observations"].take(rows, 0)
 
     def importance_weights(self, rows: np.ndarray, beta: float) -> np.ndarray:
         """What undoes the bias of prioritised sampling, with the batch's largest weight at 1."""
@@ -125,10 +166,16 @@ class Replay:
         state = {name: array[: self.used_rows] for name, array in self.arrays.items()}
         if self._tree:
             state["priorities"] = self._tree.leaves[: self.used_rows]
-        return {**state, "written": self.written, "top_priority": self._top_priority}
+        return {
+            **state,
+            "written": self.written,
+            "written_before": self._written_before,
+            "top_priority": self._top_priority,
+        }
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         self.written, self._top_priority = state["written"], state["top_priority"]
+        self._written_before = state["written_before"]
         for name, array in self.arrays.items():
             array[: self.used_rows] = state[name]
         if self._tree:

@@ -60,7 +60,7 @@ def train(
     chosen = Config.resolve(read_toml(Path(config)) if config else {}, given)
     run.refuse_if_taken()
     task = Task(env, chosen)
-    learner = Learner(task.spec, task.config)
+    learner = Learner(task.spec, task.config, task.stacked_frames)
     with run.locked():
         run.refuse_if_taken()
         run.write_config(task.config)
@@ -93,7 +93,7 @@ def resume(
         now = task.spec.contract, task.spec.bins, task.config.envs
         if now != (spec.contract, spec.bins, config.envs):
             raise ConfigError("the environment's spaces or count have changed since the run began")
-        learner = Learner(spec, task.config)
+        learner = Learner(spec, task.config, task.stacked_frames)
         learner.restore(checkpoint)
         if learner.progress >= 1:
             log.info("the run is complete; raise the budget in %s to go on", run.config_file)

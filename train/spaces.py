@@ -8,12 +8,39 @@ from gymnasium import Space, spaces
 
 from bdq.errors import ConfigError
 from bdq.layout import Field, Layout, Path, name_of
+from bdq.spec import Spec
 
 from .config import Config
+from .presets import CONTINUOUS
 
 EXACT_INTEGERS = 2**24  # float32 holds every whole number up to here
 UNBOUNDED = 1e30  # the largest float often stands for "no bound"
 MAX_CHOICES = 100_000  # of one discrete value
+
+
+def spec_of(observation_space: Space, action_space: Space, masked: bool, config: Config) -> Spec:
+    action = action_layout(action_space, config.action_bounds)
+    if config.algo in CONTINUOUS:
+        _check_continuous(action, masked, config.algo)
+    bins = None if config.algo in CONTINUOUS else bins_of(action, config)
+    return Spec(observation_layout(observation_space), action, bins, masked)
+
+
+def random_action(
+    spec: Spec, mask: np.ndarray | None, rng: np.random.Generator
+) -> np.ndarray | None:
+    """A flat action that the mask allows, or None if it allows none."""
+    if not spec.bins:
+        return rng.uniform(*spec.action_bounds).astype(np.float32)
+    flags = np.ones(sum(spec.bin_counts), bool) if mask is None else mask
+    allowed = np.split(flags, np.cumsum(spec.bin_counts)[:-1])
+    if not all(map(np.any, allowed)):
+        return None
+    picks = (
+        values[rng.choice(np.flatnonzero(ok))]
+        for values, ok in zip(spec.bins, allowed, strict=True)
+    )
+    return np.fromiter(picks, np.float32)
 
 
 def observation_layout(space: Space) -> Layout:
@@ -131,6 +158,15 @@ def _bounded(field: Field, bounds: tuple[float, float] | None) -> Field:
             f"to {field.high[index]:g}: set action_bounds (--action-bounds LOW HIGH) to bound it"
         )
     return replace(field, low=tuple(low.tolist()), high=tuple(high.tolist()))
+
+
+def _check_continuous(action: Layout, masked: bool, algo: str) -> None:
+    if masked:
+        raise ConfigError(f"{algo} has no bins, so it cannot honour action masks: use bdq")
+    for field in action.fields:
+        if field.whole:
+            name = name_of(action.name, field.path)
+            raise ConfigError(f"{algo} needs continuous actions, and {name} is discrete: use bdq")
 
 
 def _checked(layout: Layout) -> Layout:

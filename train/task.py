@@ -9,12 +9,14 @@ from functools import partial
 
 import numpy as np
 from gymnasium.vector import VectorEnv
+from gymnasium.wrappers import FrameStackObservation, OrderEnforcing, TimeLimit
 
 from bdq.errors import ConfigError, TrainingError
 
 from .collect import Collector, Source, Workers
 from .config import Config
 from .environments import (
+    AnyEnv,
     EnvSource,
     blamed_on_environment,
     examine,
@@ -48,6 +50,10 @@ class Task:
                 stack.callback(env.close)
             self.spec = examine(env, config)
 
+        self.stacked_frames = 0
+        if self.spec.observation.is_image:
+            config = config.for_images()
+            self.stacked_frames = _stacked_frames(env)
         episodes = 0 if self._borrowed else config.eval_episodes
         if episodes is None:
             episodes = int(np.clip(EVALUATION_STEPS // (time_limit(env, config) or 300), 5, 50))
@@ -85,6 +91,14 @@ class Task:
                 return evaluate(actor, simulators, episodes, _seed(self.config.seed, 0, 1))
 
         return evaluator
+
+
+def _stacked_frames(env: AnyEnv) -> int:
+    """The size of the frame stack that the observation is, if it surely is one, else 0."""
+    while isinstance(env, TimeLimit | OrderEnforcing):
+        env = env.env
+    stacked = isinstance(env, FrameStackObservation) and env.padding_type == "reset"
+    return getattr(env, "stack_size", 0) if stacked else 0
 
 
 def _worker_count(config: Config) -> int:

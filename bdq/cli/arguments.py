@@ -41,7 +41,7 @@ def add_settings(parser: Parser, settings: type["Settings"], skip: Collection[st
         options: dict[str, Any] = {"metavar": "X"}
         if field.annotation is bool:
             options = {"action": argparse.BooleanOptionalAction}
-        elif _has(field.annotation, dict):
+        elif _has(field.annotation, dict) or name == "edges":
             options = {"type": json_value, "metavar": "JSON"}
         elif _has(field.annotation, list, tuple):
             options["nargs"] = "+"

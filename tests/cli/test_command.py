@@ -90,7 +90,7 @@ from bdq.cli import main
 for name in {list(COMMANDS)}:
     with contextlib.suppress(SystemExit):
         main([name, "--help"])
-print({{"torch", "onnxruntime", "gymnasium"}} & set(sys.modules))
+print({{"torch", "onnxruntime", "mujoco"}} & set(sys.modules))
 """
     out = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert out.count("usage: bdq") == len(COMMANDS)

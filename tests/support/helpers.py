@@ -2,10 +2,8 @@ import subprocess
 import sys
 import time
 
-from bdq.spec import Spec
-from bdq.train import train
+from bdq.train import spaces, train
 from bdq.train.config import Config
-from bdq.train.spaces import action_layout, bins_of, observation_layout
 
 COMMAND = [sys.executable, "-m", "bdq"]
 QUICK = {"hidden": [32], "batch_size": 64, "warmup": 100, "steps_per_update": 8, "threads": 1}
@@ -26,9 +24,7 @@ def config_of(**settings):
 
 
 def spec_of(observation_space, action_space, masked=False, **settings):
-    config = config_of(**settings)
-    action = action_layout(action_space, config.action_bounds)
-    return Spec(observation_layout(observation_space), action, bins_of(action, config), masked)
+    return spaces.spec_of(observation_space, action_space, masked, config_of(**settings))
 
 
 def eventually(condition, seconds=60):

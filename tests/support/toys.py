@@ -120,5 +120,22 @@ class Spoiled(Copy):
         return observation, reward, *rest
 
 
+class Spot(Toy):
+    """A colour image with a bright half. The action should say which. The best return is 5."""
+
+    def __init__(self):
+        super().__init__(spaces.Box(0, 255, (36, 40, 3), np.uint8), spaces.Box(-1, 1, (1,)))
+
+    def observe(self):
+        self.side = self.np_random.choice([-1, 1])
+        image = self.np_random.integers(0, 60, (36, 40, 3), np.uint8)
+        image[:, :18, 1] += np.uint8(150 * (self.side < 0))
+        image[:, 18:, 1] += np.uint8(150 * (self.side > 0))
+        return image
+
+    def reward(self, action):
+        return float(action[0] * self.side)
+
+
 for toy in (Copy, Masked, Spoiled):
     gymnasium.register(f"{toy.__name__}-v0", toy)

@@ -6,44 +6,9 @@ import torch
 from gymnasium import spaces
 
 from bdq.train.agents import build_agent, build_policy
-from bdq.train.agents.base import Moment
 from bdq.train.agents.returns import lambda_returns, td_loss, td_priorities
-from bdq.train.replay import Replay, Rollout
 from helpers import config_of, spec_of
-
-STATE = spaces.Box(-1, 1, (1,))
-SMALL = {"preset": "paper", "hidden": [4], "head_hidden": 0, "batch_size": 1, "gamma": 0.9}
-
-
-def agent_for(counts, masked=False, **settings):
-    spec = spec_of(STATE, spaces.MultiDiscrete(counts), masked)
-    config = config_of(**{**SMALL, **settings})
-    return build_agent(build_policy(spec, config), spec, config)
-
-
-@torch.no_grad()
-def pin(network, value, advantages):
-    """Make the heads give these numbers in every state."""
-    for head, bias in ((network.heads.value, [value]), (network.heads.advantages, advantages)):
-        head.weight.zero_()
-        head.bias.copy_(torch.tensor(bias))
-
-
-def replay_with(agent, choice, reward, terminated=False, next_mask=()):
-    replay = Replay(agent.spec, 16, 1, 1, agent.config.priority_alpha)
-    mask = np.array(next_mask, bool)
-    step = [0.0], np.ones_like(mask), choice, reward, terminated, terminated, [0.5], mask, True
-    replay.add(Rollout(*(np.array([[value]]) for value in step)))
-    return replay
-
-
-def target_of(agent, replay):
-    windows = replay.sample(1, 1, np.random.default_rng(0))
-    return agent.targets(windows, agent._features(windows), 1.0)[0].tolist()
-
-
-def learn(agent, replay, done=0):
-    return agent.learn(replay, 1, Moment(0.0, 0, done, 1.0), np.random.default_rng(0))
+from worked import SMALL, STATE, agent_for, learn, pin, replay_with, target_of
 
 
 def test_equation_1_a_branch_value_is_v_plus_its_centred_advantage():

@@ -15,6 +15,7 @@ from ..exploration import Explorer
 from ..hardware import learning_dtype
 from ..policy import Policy
 from ..replay import Replay, Windows
+from .returns import lambda_returns
 
 CHUNK_ROWS = 512  # a pass over more rows than this falls out of the cache
 
@@ -28,15 +29,33 @@ class Moment(NamedTuple):
     reward_scale: float
 
 
-class Agent(nn.Module, ABC):
-    """Its `state_dict` holds every network that it trains or keeps."""
+class Lesson(NamedTuple):
+    """The rows of a round's windows, ready to learn from."""
 
+    features: Tensor
+    choices: Tensor
+    targets: Tensor
+    masks: Tensor | None
+    steps: np.ndarray  # the rows that are steps, and so have a choice and a target
+
+    def take(self, rows: Tensor) -> list[Tensor]:
+        return [x.index_select(0, rows) for x in (self.features, self.choices, self.targets)]
+
+
+class Agent(nn.Module, ABC):
+    """A round takes windows for all of its updates, and computes their targets in one pass.
+
+    In a window each state is the next state of the one before it, so that pass costs one row for
+    each target, whatever the length of the returns.
+    """
+
+    on_policy = False  # whether it learns only from the newest steps, before taking more
     optimizer: torch.optim.Optimizer
 
     def __init__(self, policy: Policy, spec: Spec, config: Config) -> None:
         super().__init__()
         self.policy, self.spec, self.config = policy, spec, config
-        self.device = policy.features.mean.device
+        self.device = policy.device
         self.dtype = learning_dtype(config, self.device)
 
     @abstractmethod
@@ -44,6 +63,10 @@ class Agent(nn.Module, ABC):
         self, replay: Replay, updates: int, moment: Moment, rng: np.random.Generator
     ) -> float:
         """Run a round of updates, and return their mean loss."""
+
+    @abstractmethod
+    def _state_values(self, features: Tensor, masks: Tensor | None) -> Tensor:
+        """`[B, columns]`: what returns bootstrap from."""
 
     def explorer(self, policy: Policy) -> Explorer:
         """What acts in the environments, with `policy` or a copy of it."""
@@ -68,26 +91,23 @@ class Agent(nn.Module, ABC):
         self.load_state_dict(networks)
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
 
-    def _optimize(self, *trained: nn.Module) -> None:
-        self._trained = [parameter for module in trained for parameter in module.parameters()]
-        self.optimizer = torch.optim.Adam(self._trained, fused=True)
+    def _optimize(self, rates: dict[nn.Module, float]) -> None:
+        """Train these modules, each at its share of the learning rate."""
+        groups = [
+            {"params": list(net.parameters()), "share": share} for net, share in rates.items()
+        ]
+        self.optimizer = torch.optim.Adam(groups, fused=True)
+        self._trained = [weight for net in rates for weight in net.parameters()]
 
-    def _set_rate(self, progress: float) -> None:
-        self.optimizer.param_groups[0]["lr"] = between(self.config.learning_rate, progress)
-
-    def _descend(self, loss: Tensor) -> None:
-        for parameter in self._trained:
-            parameter.grad = None
-        loss.backward()
+    def _descend(self, loss: Tensor, only: nn.Module | None = None) -> None:
+        for weight in self._trained:
+            weight.grad = None
+        loss.backward(inputs=None if only is None else list(only.parameters()))
         if limit := self.config.max_grad_norm:
-            self._clip_each(limit)
+            for gradient in (w.grad.view(-1) for w in self._trained if w.grad is not None):
+                if (norm := float(gradient.dot(gradient)) ** 0.5) > limit:
+                    gradient.mul_(limit / norm)
         self.optimizer.step()
-
-    def _clip_each(self, limit: float) -> None:
-        gradients = [p.grad.view(-1) for p in self._trained if p.grad is not None]
-        for gradient in gradients:
-            if (norm := float(gradient.dot(gradient)) ** 0.5) > limit:
-                gradient.mul_(limit / norm)
 
     @torch.no_grad()
     def _follow(self, target: nn.Module, online: nn.Module, done: int, updates: int) -> None:
@@ -98,16 +118,52 @@ class Agent(nn.Module, ABC):
             for behind, ahead in zip(target.parameters(), online.parameters(), strict=True):
                 behind.lerp_(ahead, share)
 
+    def _draw(self, replay: Replay, updates: int, rng: np.random.Generator) -> Windows:
+        window = self.config.window
+        return replay.sample(-(-updates * self.config.batch_size // window), window, rng)
+
+    @torch.no_grad()
+    def _lesson(self, windows: Windows, moment: Moment) -> Lesson:
+        """Begin a round: set the learning rate and compute the targets."""
+        config = self.config
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["share"] * between(config.learning_rate, moment.progress)
+        pieces = self._rows(windows.observations).split(CHUNK_ROWS)
+        features = torch.cat([self.policy.features(piece).to(self.dtype) for piece in pieces])
+        masks = self._rows(windows.masks) if self.spec.masked else None
+
+        length, count = windows.rows.shape
+        # No return ends at a window's first row, so that row needs no value.
+        chunks = [slice(row, row + CHUNK_ROWS) for row in range(count, len(features), CHUNK_ROWS)]
+        later = torch.cat(
+            [self._state_values(features[c], None if masks is None else masks[c]) for c in chunks]
+        ).numpy(force=True)
+        values = np.zeros((length, count, later.shape[1]), np.float32)
+        values[1:] = later.reshape(length - 1, count, -1)
+        returns = lambda_returns(
+            (windows.rewards * moment.reward_scale)[..., None],
+            (np.float32(config.gamma) * ~windows.terminated)[..., None],
+            values,
+            windows.is_step[..., None],
+            config.trace_decay,
+        )
+        choices = self._rows(windows.choices)
+        steps = np.flatnonzero(windows.is_step[:-1])
+        return Lesson(
+            features,
+            choices.long() if self.spec.bins else choices,
+            self._rows(returns),
+            masks,
+            steps,
+        )
+
+    def _batches(self, lesson: Lesson, count: int, rng: np.random.Generator) -> Iterator[Tensor]:
+        """`count` shuffled batches of rows. All have one size, which kernels are built for."""
+        shape = count, self.config.batch_size
+        passes = -(-shape[0] * shape[1] // len(lesson.steps))
+        order = rng.permuted(np.tile(lesson.steps, (passes, 1)), axis=1)
+        return iter(torch.from_numpy(np.resize(order, shape)).to(self.device))
+
     def _rows(self, array: np.ndarray) -> Tensor:
         """A `[length + 1, windows, ...]` array as one tensor of rows."""
         return torch.from_numpy(array).flatten(0, 1).to(self.device)
-
-    def _features(self, windows: Windows) -> Tensor:
-        rows = self._rows(windows.observations).split(CHUNK_ROWS)
-        return torch.cat([self.policy.features(chunk).to(self.dtype) for chunk in rows])
-
-    def _batches(self, windows: Windows, count: int, rng: np.random.Generator) -> Iterator[Tensor]:
-        """`count` batches of the windows' steps, shuffled. All have one size, as kernels like."""
-        steps = rng.permutation(np.flatnonzero(windows.is_step[:-1]))
-        batches = np.resize(steps, (count, self.config.batch_size))
-        return iter(torch.from_numpy(batches).to(self.device))

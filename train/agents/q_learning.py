@@ -11,22 +11,16 @@ from bdq.spec import Spec
 from ..config import Config, between
 from ..networks.base import QFunction
 from ..policy import Policy
-from ..replay import Replay, Windows
-from .base import CHUNK_ROWS, Agent, Moment
-from .returns import lambda_returns, td_loss, td_priorities
+from ..replay import Replay
+from .base import Agent, Moment
+from .returns import td_loss, td_priorities
 
 
 class QLearning(Agent):
-    """A round draws windows for all of its updates and computes their targets in one pass.
-
-    In a window each state is the next state of the one before it, so that pass costs one row
-    for each target, whatever the length of the returns.
-    """
-
     def __init__(self, policy: Policy, spec: Spec, config: Config) -> None:
         super().__init__(policy, spec, config)
         self.target = copy.deepcopy(self.online).requires_grad_(False)
-        self._optimize(self.online)
+        self._optimize({self.online: 1.0})
 
     @property
     def online(self) -> QFunction:
@@ -37,58 +31,24 @@ class QLearning(Agent):
         self, replay: Replay, updates: int, moment: Moment, rng: np.random.Generator
     ) -> float:
         config, online = self.config, self.online
-        windows = replay.sample(
-            -(-updates * config.batch_size // config.window), config.window, rng
-        )
-        features = self._features(windows)
-        choices = self._rows(windows.choices)
-        choices = choices.long() if self.spec.bins else choices
-        targets = self.targets(windows, features, moment.reward_scale)
-        weights = None
-        if replay.alpha:
-            beta = between((config.priority_beta, 1.0), moment.step / config.priority_beta_steps)
-            weights = torch.from_numpy(replay.importance_weights(windows.rows[0], beta))
-            weights = weights.to(self.device)
-
-        self._set_rate(moment.progress)
+        windows = self._draw(replay, updates, rng)
+        lesson = self._lesson(windows, moment)
+        beta = between((config.priority_beta, 1.0), moment.step / config.priority_beta_steps)
         losses = []
-        for batch in self._batches(windows, updates, rng):
-            outputs = online(features.index_select(0, batch))
-            values = online.value(outputs, choices.index_select(0, batch))
-            wanted = targets.index_select(0, batch)
-            loss = td_loss(
-                values, wanted, None if weights is None else weights[batch], config.huber
-            )
-            self._descend(loss)
-            losses.append(loss.detach())
+        for rows in self._batches(lesson, updates, rng):
+            features, choices, targets = lesson.take(rows)
+            values = online.value(online(features), choices)
+            weights = None
             if replay.alpha:
-                rows = windows.rows[0, batch.numpy(force=True)]
-                replay.prioritise(rows, td_priorities(values.detach(), wanted).numpy(force=True))
+                drawn = windows.rows[0, rows.numpy(force=True)]
+                weights = values.new_tensor(replay.importance_weights(drawn, beta))
+                replay.prioritise(drawn, td_priorities(values, targets).numpy(force=True))
+            losses.append(td_loss(values, targets, weights, config.huber))
+            self._descend(losses[-1])
         self._follow(self.target, online, moment.updates, updates)
-        return float(torch.stack(losses).mean())
+        return torch.stack(losses).mean().item()
 
-    @torch.no_grad()
-    def targets(self, windows: Windows, features: Tensor, reward_scale: float) -> Tensor:
-        """`[rows, columns]`, in the order of `features`."""
-        length, count = windows.rows.shape
-        masks = self._rows(windows.masks) if self.spec.masked else None
-        # No return ends at a window's first row, so that row needs no value.
-        chunks = [slice(row, row + CHUNK_ROWS) for row in range(count, len(features), CHUNK_ROWS)]
-        best = torch.cat(
-            [self._best(features[rows], None if masks is None else masks[rows]) for rows in chunks]
-        ).numpy(force=True)
-        values = np.zeros((length, count, best.shape[1]), np.float32)
-        values[1:] = best.reshape(length - 1, count, -1)
-        returns = lambda_returns(
-            (windows.rewards * reward_scale)[..., None],
-            (self.config.gamma * ~windows.terminated)[..., None],
-            values,
-            windows.is_step[..., None],
-            self.config.trace_decay,
-        )
-        return self._rows(returns)
-
-    def _best(self, features: Tensor, masks: Tensor | None) -> Tensor:
+    def _state_values(self, features: Tensor, masks: Tensor | None) -> Tensor:
         outputs = self.target(features)
         judged = self.online(features) if self.config.double_q else outputs
-        return self.target.bootstrap(outputs, self.target.greedy(judged, masks))
+        return self.target.bootstrap(outputs, self.target.greedy(judged, masks))  # equation 2

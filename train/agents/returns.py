@@ -38,3 +38,9 @@ def td_loss(values: Tensor, targets: Tensor, weights: Tensor | None, huber: floa
 def td_priorities(values: Tensor, targets: Tensor) -> Tensor:
     """Equation 4: the sum over columns of the absolute error, so that none cancels another."""
     return (targets - values).abs().sum(1)
+
+
+def clipped_objective(log_ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
+    """PPO's objective: a step earns nothing more once its chance has moved by `clip`."""
+    ratios = log_ratios.exp()
+    return (ratios * advantages).minimum(ratios.clamp(1 - clip, 1 + clip) * advantages).mean()

@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
+from bdq.spec import Spec
+
 from .grid import Grid
 
 
@@ -46,6 +48,11 @@ class Branched(Network):
     """A network whose outputs `[B, N, n]` score every bin of every branch."""
 
     grid: Grid
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__()
+        assert spec.bins
+        self.grid = Grid(spec.bins)
 
     def greedy(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
         return self.grid.allowed_only(outputs, mask).argmax(2)

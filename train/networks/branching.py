@@ -2,6 +2,8 @@
 
 from torch import Tensor, nn
 
+from bdq.spec import Spec
+
 from ..config import Config
 from .base import Branched, QFunction, chosen
 from .grid import Grid
@@ -9,9 +11,9 @@ from .layers import HEAD_GAIN, GroupedLinear, Linear, trunk
 
 
 class BranchingQ(Branched, QFunction):
-    def __init__(self, inputs: int, grid: Grid, config: Config) -> None:
-        super().__init__()
-        self.grid = grid
+    def __init__(self, inputs: tuple[int, ...], spec: Spec, config: Config) -> None:
+        super().__init__(spec)
+        grid = self.grid
         self.trunk = trunk(inputs, config)
         self.heads = dueling_heads(grid, config)
         self.branch_loss = config.branch_loss

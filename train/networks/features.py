@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bdq.layout import Layout
+from bdq.layout import MIN_IMAGE_SIDE, Layout
 
 CLIP = 10.0  # standard deviations
 
@@ -42,7 +42,7 @@ class Features(nn.Module):
                 columns += [column] * len(choices)
                 categories += choices
         self.normalize = normalize
-        self.size = len(measured) + len(columns)
+        self.shape: tuple[int, ...] = (len(measured) + len(columns),)
         self.categorical = layout.size - len(measured)
         self.register_buffer("mean", torch.zeros(len(measured)))
         self.register_buffer("scale", torch.ones(len(measured)))
@@ -81,3 +81,25 @@ class Features(nn.Module):
 
     def _one_hot(self, observation: Tensor) -> Tensor:
         return (observation.index_select(1, self.columns) == self.categories).float()
+
+
+class Pixels(nn.Module):
+    """uint8 images as `[B, channels, height, width]` from 0 to 1. Any short axis is channels."""
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__()
+        shape = layout.row_shape
+        axes = sorted(range(len(shape)), key=lambda axis: shape[axis] >= MIN_IMAGE_SIDE)
+        height, width = shape[axes[-2]], shape[axes[-1]]
+        self.axes = 0, *(axis + 1 for axis in axes)
+        self.shape: tuple[int, ...] = layout.size // (height * width), height, width
+
+    def forward(self, observation: Tensor) -> Tensor:
+        return observation.permute(self.axes).reshape(-1, *self.shape).float().div_(255)
+
+    def flaw(self, observation: Tensor) -> Tensor:
+        """Every image is valid."""
+        return torch.zeros(observation.shape[0], 1, device=observation.device)
+
+    def fit(self, mean: np.ndarray, spread: np.ndarray) -> None:
+        """Pixels have a fixed range."""

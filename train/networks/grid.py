@@ -18,6 +18,7 @@ class Grid(nn.Module):
         self.padded = self.total != self.branches * self.width
         counts = torch.tensor(self.counts)[:, None]
         starts = counts.cumsum(0) - counts
+        self.first_bins: list[int] = starts[:, 0].tolist()
         column = torch.arange(self.width)
         buffers = {
             "table": torch.tensor([value for values in bins for value in values]).float(),

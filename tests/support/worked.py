@@ -1,0 +1,50 @@
+"""For worked examples: agents with chosen outputs, and a replay of one chosen step."""
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from bdq.train.agents import build_agent, build_policy
+from bdq.train.agents.base import Moment
+from bdq.train.replay import Replay, Rollout
+from helpers import config_of, spec_of
+
+STATE = spaces.Box(-1, 1, (1,))
+START = Moment(progress=0.0, step=0, updates=0, reward_scale=1.0)
+SMALL = {"preset": "paper", "hidden": [4], "head_hidden": 0, "batch_size": 1, "gamma": 0.9}
+
+
+def agent_for(actions, masked=False, **settings):
+    space = spaces.MultiDiscrete(actions) if isinstance(actions, list) else actions
+    spec = spec_of(STATE, space, masked, algo=settings.get("algo", "bdq"))
+    config = config_of(**{**SMALL, **settings})
+    return build_agent(build_policy(spec, config), spec, config)
+
+
+@torch.no_grad()
+def fix(layer, outputs):
+    """Make a layer give these numbers in every state."""
+    layer.weight.zero_()
+    layer.bias.copy_(torch.tensor(outputs).view_as(layer.bias))
+
+
+def pin(network, value, advantages):
+    fix(network.heads.value, [value])
+    fix(network.heads.advantages, advantages)
+
+
+def replay_with(agent, choice, reward, terminated=False, next_mask=()):
+    replay = Replay(agent.spec, 16, 1, 1, agent.config.priority_alpha)
+    mask = np.array(next_mask, bool)
+    step = [0.0], np.ones_like(mask), choice, reward, terminated, terminated, [0.5], mask, True
+    replay.add(Rollout(*(np.array([[value]]) for value in step)))
+    return replay
+
+
+def target_of(agent, replay):
+    windows = replay.sample(1, 1, np.random.default_rng(0))
+    return agent._lesson(windows, START).targets[0].tolist()
+
+
+def learn(agent, replay, done=0):
+    return agent.learn(replay, 1, START._replace(updates=done), np.random.default_rng(0))
