@@ -23,14 +23,19 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
+            # A value that fits no member of a union fails once for each: the first says enough.
             faults: dict[str, str] = {}
             for item in error.errors():
                 name = str(item["loc"][0]) if item["loc"] else ""
                 reason = item["msg"].removeprefix("Value error, ")
                 if item["type"] == "extra_forbidden":
-                    reason = f"unknown setting {name!r}{suggestion(name, cls.model_fields)}"
+                    name = str(item["loc"][-1])
+                    schema = cls.model_json_schema()
+                    tables = schema.get("$defs", {}).values() if item["loc"][1:] else [schema]
+                    known = [key for table in tables for key in table.get("properties", ())]
+                    reason = f"unknown setting {name!r}{suggestion(name, known)}"
                 elif item["type"] == "missing":
-                    reason = f"the setting {name!r} is required"
+                    reason = f"the setting {item['loc'][-1]!r} is required"
                 elif name:
                     reason = f"{name} = {values.get(name)!r}: {reason[0].lower()}{reason[1:]}"
                 faults.setdefault(name, reason)

@@ -18,13 +18,14 @@ from pydantic import (
 from bdq.errors import ConfigError, suggestion
 from bdq.settings import Settings
 
-from .presets import ALGORITHMS, IMAGES
+from .presets import ALGORITHMS, CONSERVATIVE, IMAGES, OFFLINE
 
 Share = Annotated[float, Field(ge=0, le=1)]
 BinCount = Annotated[int, Field(ge=2, le=4096)]
 Width = Annotated[int, Field(ge=1, le=8192)]
 
 DEFAULT_STEPS = 1_000_000
+DEFAULT_UPDATES = 30_000  # on logged data
 STEPS_PER_UPDATE = 16  # about balances simulating and learning on one core each
 FEWEST_UPDATES = 4_000  # a step budget too short for this many reuses its steps more
 UPDATES_PER_ROUND = 32
@@ -40,8 +41,12 @@ class Config(Settings):
     """Wrappers, innermost first: each has name = "module:Class" and its keyword arguments."""
     max_episode_steps: PositiveInt | None = None
     """A time limit, in place of the environment's own."""
+    dataset: str | None = None
+    """A local Minari dataset to learn from, with no environment. Steps then count updates."""
 
     # The run
+    init: str | None = None
+    """An earlier run folder, whose policy and network settings this run starts from."""
     algo: str = "bdq"
     """bdq, idq, dueling-ddqn, ddpg, additive-q, factored-pg or wire-fit."""
     preset: Literal["fast", "paper"] = "fast"
@@ -121,6 +126,8 @@ class Config(Settings):
     """One error for each branch, in place of one for the branches' mean."""
     double_q: bool = False
     """Let the online network choose the action that the target network values."""
+    conservatism: NonNegativeFloat = 0.0
+    """How hard to hold down the values of bins that the data did not take; for logged data."""
     batch_size: PositiveInt = Field(256, le=65_536)
     """Steps in each update."""
     learning_rate: tuple[PositiveFloat, PositiveFloat] = (1e-3, 5e-5)
@@ -161,6 +168,10 @@ class Config(Settings):
             raise ValueError("action_bounds must be a low and then a higher high")
         if self.priority_alpha and (self.window > 1 or self.algo in ("ddpg", "factored-pg")):
             raise ValueError("prioritised replay is for Q-learning on single steps (window = 1)")
+        if self.dataset and self.env:
+            raise ValueError("learn from an environment or from a dataset, not both")
+        if (self.dataset or self.conservatism) and self.algo not in CONSERVATIVE:
+            raise ValueError(f"logged data and conservatism need one of {', '.join(CONSERVATIVE)}")
         if self.edges and self.algo != "factored-pg":
             raise ValueError("only factored-pg has edges")
         try:
@@ -186,9 +197,12 @@ class Config(Settings):
         named = cls.parse({key: chosen[key] for key in ("algo", "preset") if key in chosen})
         if named.preset not in ALGORITHMS[named.algo]:
             raise ConfigError(f"{named.algo} has no published settings, so it has no such preset")
-        config = cls.parse({**ALGORITHMS[named.algo][named.preset], **chosen})
+        offline = OFFLINE if chosen.get("dataset") else {}
+        config = cls.parse({**offline, **ALGORITHMS[named.algo][named.preset], **chosen})
         if not (config.steps or config.seconds):
-            return config.model_copy(update={"steps": DEFAULT_STEPS})
+            return config.model_copy(
+                update={"steps": DEFAULT_UPDATES if offline else DEFAULT_STEPS}
+            )
         return config
 
     def parents_of(self) -> dict[int, list[int]]:

@@ -1,11 +1,12 @@
 """Greedy episodes, for any actor: the torch policy, an ONNX file or a server."""
 
 import logging
-from contextlib import closing
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from pathlib import Path
 from time import perf_counter
+from typing import Any
 
-import gymnasium
 import numpy as np
 
 from bdq.actor import Actor
@@ -13,6 +14,7 @@ from bdq.errors import Error
 
 from .config import Config
 from .environments import blamed_on_environment, check_fits, make_env
+from .recording import DatasetRecorder, VideoRecorder
 from .simulators import EnvGroup, Simulators
 
 log = logging.getLogger(__name__)
@@ -36,14 +38,26 @@ class Evaluation:
         return float(np.average(self.jumps, weights=self.lengths))
 
 
-def evaluate_on(actor: Actor, config: Config, episodes: int, seed: int) -> Evaluation:
+def evaluate_on(
+    actor: Actor,
+    config: Config,
+    episodes: int,
+    seed: int,
+    video: Path | None = None,
+    dataset: str | None = None,
+) -> Evaluation:
     """One observation at a time, as a controller asks, in the environment that `config` names."""
     assert config.env
-    with closing(make_env(config.env, config)) as env:
-        assert isinstance(env, gymnasium.Env)
+    env: Any = make_env(config.env, config, **({"render_mode": "rgb_array"} if video else {}))
+    with ExitStack() as stack, blamed_on_environment("the evaluation stopped", Error):
+        stack.callback(lambda: env.close())
         check_fits(env, actor.spec)
-        with blamed_on_environment("the evaluation stopped", Error):
-            return evaluate(actor, EnvGroup([env], actor.spec), episodes, seed)
+        env = VideoRecorder(env, video) if video else env
+        env = DatasetRecorder(env, dataset) if dataset else env
+        result = evaluate(actor, EnvGroup([env], actor.spec), episodes, seed)
+        if dataset:
+            env.save()
+    return result
 
 
 def evaluate(actor: Actor, simulators: Simulators, episodes: int, seed: int) -> Evaluation:

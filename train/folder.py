@@ -30,6 +30,7 @@ class Run:
         self.metrics_file = self.path / "metrics.jsonl"
         self.latest_file = self.path / "latest.npz"  # the policy, and all that resuming needs
         self.best_file = self.path / "best.npz"  # the policy that evaluated best
+        self._lock_file = self.path / ".lock"
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -56,7 +57,7 @@ class Run:
         return Snapshot.load(self.policy_file(which))
 
     def refuse_if_taken(self) -> None:
-        if self.path.is_file() or any(file.name != ".lock" for file in self.path.glob("*")):
+        if self.path.is_file() or {*self.path.glob("*")} - {*self._leftovers(), self._lock_file}:
             raise ConfigError(
                 f"{self.path} already exists, and training never overwrites: choose another "
                 "folder, or continue a run with `bdq resume`"
@@ -73,17 +74,21 @@ class Run:
     @contextmanager
     def locked(self) -> Iterator[None]:
         self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / ".lock")
+        lock = FileLock(self._lock_file)
         try:
             lock.acquire(timeout=2)  # a killed run's simulators take a moment to let go
         except Timeout:
             raise ConfigError(f"another process is training in {self.path}") from None
         try:
-            for partial in self.path.glob(".*.npz.*.partial"):  # left by a kill during a save
+            for partial in self._leftovers():
                 partial.unlink()
             yield
         finally:
             lock.release()
+
+    def _leftovers(self) -> Iterator[Path]:
+        """What a kill during a save leaves behind."""
+        return self.path.glob(".*.npz.*.partial")
 
     def _require(self, file: Path) -> Path:
         if not file.is_file():

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from bdq import __version__
-from bdq.errors import ModelError, TrainingError
+from bdq.errors import ConfigError, ModelError, TrainingError
 from bdq.spec import Spec
 
 from .agents import build_agent, build_policy
 from .agents.base import Moment
 from .archive import read_archive
 from .config import UPDATES_PER_ROUND, Config
+from .folder import Run
 from .hardware import learning_device
 from .replay import Replay, Rollout
 from .snapshot import Snapshot
@@ -86,10 +87,12 @@ class Learner:
         return loss
 
     def snapshot(self, eval_return: float | None = None) -> Snapshot:
-        config, seen = self.config, self.counters.step > 0
+        config, seen = self.config, self.statistics.steps > 0
         provenance = {
             "bdq": __version__,
-            **{name: getattr(config, name) for name in ("env", "algo", "preset", "seed")},
+            **{
+                name: getattr(config, name) for name in ("env", "dataset", "algo", "preset", "seed")
+            },
             # Only that there are some: arguments can hold paths and keys.
             "env_customised": bool(config.env_args or config.wrappers or config.max_episode_steps),
             "step": self.counters.step,
@@ -116,6 +119,19 @@ class Learner:
             replay=self.replay.state(),
             statistics=self.statistics.state(),
         )
+
+    def start_from(self, earlier: Run) -> None:
+        """Take an earlier run's policy, and the statistics that its inputs and values rest on."""
+        snapshot = earlier.snapshot()
+        terms = ("observation", "action", "bins", "masked")
+        if changed := [t for t in terms if getattr(snapshot.spec, t) != getattr(self.spec, t)]:
+            raise ConfigError(f"cannot start from {earlier.path}: {', '.join(changed)} differ")
+        try:
+            self.policy.load_state_dict(snapshot.policy.state_dict())
+        except RuntimeError:
+            raise ConfigError(f"cannot start from {earlier.path}: its network differs") from None
+        self.agent = build_agent(self.policy, self.spec, self.config)  # so that targets match
+        self.statistics.restore(read_archive(earlier.latest_file, "statistics")[1]["statistics"])
 
     def restore(self, path: Path) -> None:
         description, parts = read_archive(path, "agent", "replay", "statistics")

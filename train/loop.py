@@ -8,6 +8,7 @@ from bdq.errors import ModelError, TrainingError
 
 from .archive import read_archive
 from .collect import Order, Source
+from .config import UPDATES_PER_ROUND
 from .evaluate import Evaluation
 from .folder import Run
 from .learner import Learner
@@ -24,7 +25,7 @@ class Loop:
         self,
         run: Run,
         learner: Learner,
-        source: Source,
+        source: Source | None,  # None for logged data
         evaluate: Callable[[], Evaluation] | None,
         reporter: Reporter,
     ) -> None:
@@ -39,13 +40,13 @@ class Loop:
         began = monotonic() - counters.seconds
         save_at = monotonic() + SAVE_SECONDS
         while True:
-            self._round()
+            loss = self._round(self._source) if self._source else self._round_on_logs()
             counters.seconds = monotonic() - began
             finished = learner.progress >= 1
             due = counters.updates and counters.step >= counters.next_evaluation
             scores = self._score() if finished or due else {}
             final = finished or should_stop(learner)
-            self._reporter.report(scores, final)
+            self._reporter.report(loss, scores, final)
             if final or monotonic() >= save_at:
                 start = monotonic()
                 self._save(lambda: learner.save(self._run.latest_file))
@@ -53,25 +54,33 @@ class Loop:
             if final:
                 return
 
-    def _round(self) -> None:
+    def _round(self, source: Source) -> float | None:
         learner, config, step = self._learner, self._learner.config, self._learner.counters.step
         assert config.rollout
         left = config.steps - step if config.steps else math.inf
         length = int(min(config.rollout, (left + config.envs - 1) / config.envs))
         seed = int(learner.rng.integers(2**63))
-        order = Order(length, step, learner.progress, step < config.warmup, seed)
+        warming_up = step < config.warmup and not config.init
+        order = Order(length, step, learner.progress, warming_up, seed)
         if learner.agent.on_policy:  # its next steps must come from the policy that it learns now
             loss = learner.learn()
-            self._source.start(order)
+            source.start(order)
         else:
-            self._source.start(order)
+            source.start(order)
             loss = learner.learn()
-        rollout = self._source.finish()
+        rollout = source.finish()
         if left < rollout.real.size:  # so that a step budget is met exactly
             within = rollout.real.cumsum().reshape(rollout.real.shape) <= left
             rollout = rollout._replace(real=rollout.real & within)
         learner.absorb(rollout)
-        self._reporter.note(rollout, loss)
+        self._reporter.note_episodes(rollout)
+        return loss
+
+    def _round_on_logs(self) -> float | None:
+        counters = self._learner.counters
+        counters.step += UPDATES_PER_ROUND
+        counters.step = min(counters.step, self._learner.config.steps or counters.step)
+        return self._learner.learn()
 
     def _score(self) -> dict[str, float]:
         if not self._evaluate:

@@ -61,6 +61,9 @@ ALGORITHMS: dict[str, dict[str, dict[str, Any]]] = {
     "factored-pg": {"fast": POLICY_GRADIENT},
 }
 CONTINUOUS = {"wire-fit", "ddpg"}  # the algorithms that have no bins
+CONSERVATIVE = "bdq", "idq", "additive-q"  # those that can learn from logged data
+
+OFFLINE: dict[str, Any] = {"conservatism": 1.0, "bins": 9}
 
 # For image observations, where a preset has not spoken: DQN's sizes.
 IMAGES: dict[str, Any] = {

@@ -1,15 +1,17 @@
-"""What a run tells its user: the rows of metrics.jsonl, and a progress bar."""
+"""What a run tells its user: metrics.jsonl, TensorBoard events and a progress bar."""
 
 import json
 import logging
 from collections import deque
 from time import monotonic
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from .events import EventFile
+from .folder import Run
 from .learner import Learner
 from .replay import Rollout
 
@@ -22,8 +24,12 @@ LOG_SECONDS = 10.0  # between lines, where stderr is not a terminal
 
 
 class Reporter:
-    def __init__(self, learner: Learner, metrics: BinaryIO, show: bool) -> None:
-        self._learner, self._metrics = learner, metrics
+    def __init__(self, learner: Learner, run: Run, show: bool) -> None:
+        self._learner = learner
+        self._metrics = run.metrics_file.open("ab")
+        # Rows past the checkpoint are from steps that were lost. Both files forget them.
+        self._metrics.truncate(min(learner.counters.metrics_bytes, self._metrics.tell()))
+        self._events = EventFile(run.path / "tensorboard", learner.counters.step)
         self._running = np.zeros(learner.config.envs)
         self._recent: deque[float] = deque(maxlen=RECENT_EPISODES)
         self._row_at = learner.counters.step, learner.progress
@@ -44,8 +50,7 @@ class Reporter:
         self._shown_at = monotonic()
         self._bar.start()
 
-    def note(self, rollout: Rollout, loss: float | None) -> None:
-        self._loss = self._loss if loss is None else loss
+    def note_episodes(self, rollout: Rollout) -> None:
         totals = self._running + rollout.rewards.cumsum(0)
         banked = np.zeros_like(self._running)
         for time, env in zip(*np.nonzero(rollout.ended & rollout.real), strict=True):
@@ -53,9 +58,10 @@ class Reporter:
             banked[env] = totals[time, env]
         self._running = totals[-1] - banked
 
-    def report(self, evaluation: dict[str, float], final: bool) -> None:
+    def report(self, loss: float | None, evaluation: dict[str, float], final: bool) -> None:
         """Write a row and show the progress, each if it is due."""
         step, progress = self._learner.counters.step, self._learner.progress
+        self._loss = self._loss if loss is None else loss
         self._eval_return = evaluation.get("eval_return", self._eval_return)
         due = step - self._row_at[0] >= MOST_STEPS_PER_ROW
         if evaluation or final or due or progress - self._row_at[1] >= 1 / ROWS_PER_RUN:
@@ -71,6 +77,8 @@ class Reporter:
             )
 
     def close(self) -> None:
+        self._metrics.close()
+        self._events.close()
         if not self._bar.disable:
             self._bar.stop()
 
@@ -85,8 +93,9 @@ class Reporter:
             "loss": self._loss,
             **evaluation,
         }
-        line = json.dumps({name: value for name, value in row.items() if value is not None})
-        self._metrics.write(line.encode() + b"\n")
+        row = {name: value for name, value in row.items() if value is not None}
+        self._events.add(row)
+        self._metrics.write(json.dumps(row).encode() + b"\n")
         self._metrics.flush()
         counters.metrics_bytes = self._metrics.tell()
 

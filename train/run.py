@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bdq.errors import ConfigError, TrainingError
 from bdq.settings import read_toml
@@ -24,11 +24,17 @@ from .loop import Loop
 from .report import Reporter
 from .task import Task
 
+if TYPE_CHECKING:
+    from .dataset import DatasetTask
+
 log = logging.getLogger(__name__)
 AnyPath = str | os.PathLike[str]
 Callback = Callable[[Learner], bool | None]
 
 MAY_CHANGE_ON_RESUME = {"steps", "seconds", "threads", "device", "precision"}
+# What a policy's weights mean, which a run that starts from them takes unless told otherwise.
+INHERITED = {"algo", "bins", "bin_power", "action_bounds", "hidden", "head_hidden", "layer_norm"}
+INHERITED |= {"normalize", "wires", "edges", "gamma", "value_scale"}
 WEIGHTS_WORTH_THREADS = 500_000
 
 
@@ -57,14 +63,21 @@ def train(
     given = {name: value for name, value in settings.items() if value is not None}
     if env is not None:
         given["env"] = env if isinstance(env, str) else None
-    chosen = Config.resolve(read_toml(Path(config)) if config else {}, given)
+    stored = read_toml(Path(config)) if config else {}
+    chosen = Config.resolve(stored, given)
     run.refuse_if_taken()
-    task = Task(env, chosen)
+    if chosen.init:
+        earlier = Run(chosen.init).snapshot().config.model_dump(include=INHERITED)
+        chosen = Config.resolve({}, {**earlier, **chosen.model_dump(include={*stored, *given})})
+    task = _task_of(env, chosen)
     learner = Learner(task.spec, task.config, task.stacked_frames)
+    if chosen.init:
+        learner.start_from(Run(chosen.init))
+    task.prepare(learner)
     with run.locked():
         run.refuse_if_taken()
+        learner.save(run.latest_file)  # first, so that a run killed at any moment can resume
         run.write_config(task.config)
-        learner.save(run.latest_file)
         _drive(run, learner, task, progress, callback)
     return run
 
@@ -85,11 +98,13 @@ def resume(
     with run.locked():
         description, _ = read_archive(checkpoint)
         spec, before = Spec.from_dict(description["spec"]), Config.parse(description["config"])
+        if not run.config_file.exists():
+            run.write_config(before)
         config = Config.resolve(read_toml(run.config_file), {})
         changed = {name for name, value in config if value != getattr(before, name)}
         if fixed := sorted(changed - MAY_CHANGE_ON_RESUME):
             raise ConfigError(f"{run.config_file} was edited, and a run cannot change {fixed}")
-        task = Task(env, config)
+        task = _task_of(env, config)
         now = task.spec.contract, task.spec.bins, task.config.envs
         if now != (spec.contract, spec.bins, config.envs):
             raise ConfigError("the environment's spaces or count have changed since the run began")
@@ -102,8 +117,22 @@ def resume(
     return run
 
 
+def _task_of(env: EnvSource | None, config: Config) -> "Task | DatasetTask":
+    if not config.dataset:
+        return Task(env, config)
+    if env is not None:
+        raise ConfigError("learn from an environment or from a dataset, not both")
+    from .dataset import DatasetTask  # needs the `offline` extra
+
+    return DatasetTask(config)
+
+
 def _drive(
-    run: Run, learner: Learner, task: Task, progress: bool, callback: Callback | None
+    run: Run,
+    learner: Learner,
+    task: "Task | DatasetTask",
+    progress: bool,
+    callback: Callback | None,
 ) -> None:
     large = sum(weight.numel() for weight in learner.policy.parameters()) > WEIGHTS_WORTH_THREADS
     with ExitStack() as stack:
@@ -111,12 +140,10 @@ def _drive(
         stack.enter_context(torch_set_up(usable_cores(task.config) - task.workers if large else 1))
         experience, evaluator = task.experience(learner, stack), task.evaluator(learner, stack)
         try:
-            with run.metrics_file.open("ab") as metrics:
-                metrics.truncate(min(learner.counters.metrics_bytes, metrics.tell()))
-                with closing(Reporter(learner, metrics, progress)) as reporter:
-                    Loop(run, learner, experience, evaluator, reporter).train(
-                        lambda _: bool(signals or (callback and callback(learner)))
-                    )
+            with closing(Reporter(learner, run, progress)) as reporter:
+                Loop(run, learner, experience, evaluator, reporter).train(
+                    lambda _: bool(signals or (callback and callback(learner)))
+                )
         except OSError as error:
             raise TrainingError(
                 f"cannot write to {run.path}: {error.strerror}. The last checkpoint is whole: "

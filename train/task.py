@@ -61,6 +61,9 @@ class Task:
         self.config = config.model_copy(update={"eval_episodes": episodes})
         self.workers = 0 if isinstance(env, VectorEnv) else _worker_count(config)
 
+    def prepare(self, learner: Learner) -> None:
+        """A new run starts with an empty replay."""
+
     def experience(self, learner: Learner, stack: ExitStack) -> Source:
         config, policy = self.config, learner.policy
         acting = copy.deepcopy(policy).cpu() if self.workers else policy

@@ -21,6 +21,8 @@ COMMANDS = {
     "eval": ("train", "run greedy episodes with a run, a file or a server"),
     "inspect": ("serve", "show a policy's contract, provenance and digest"),
     "health": ("serve", "exit with 0 if a server is serving"),
+    "plot": ("train", "draw the learning curves of runs"),
+    "sweep": ("ray", "try seeds and settings on Ray Tune, and rank them"),
 }
 
 

@@ -1,4 +1,6 @@
 import json
+import os
+import sys
 from argparse import Namespace
 from pathlib import Path
 
@@ -15,16 +17,22 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("--config", metavar="FILE.toml", help="the environment's settings")
     parser.add_argument("--episodes", type=positive, default=10, help="[10]")
     parser.add_argument("--seed", type=natural, default=0, help="episode i uses seed + i [0]")
+    parser.add_argument("--video", type=Path, metavar="FILE", help="an .mp4 or .gif to write")
+    parser.add_argument("--record", metavar="MINARI_ID", help="a Minari dataset to write")
     add_source(parser)
 
 
 def run(arguments: Namespace) -> None:
+    if arguments.video and sys.platform == "linux" and not os.getenv("DISPLAY"):
+        os.environ.setdefault("MUJOCO_GL", "egl")  # read when mujoco is imported
     from bdq.settings import read_toml
     from bdq.train.config import Config
     from bdq.train.evaluate import evaluate_on
 
     stored = read_toml(Path(arguments.config)) if arguments.config else {}
-    config = Config.resolve(stored, {"env": arguments.env} if arguments.env else {})
+    config = Config.resolve(
+        stored, {"env": arguments.env, "dataset": None} if arguments.env else {}
+    )
     if not config.env:
         raise ConfigError("name the environment with --env")
     with open_source(arguments) as actor:
@@ -34,7 +42,9 @@ def run(arguments: Namespace) -> None:
                 "the policy was trained with env_args, wrappers or max_episode_steps, and would "
                 "meet another task without them: add --config RUN/config.toml"
             )
-        result = evaluate_on(actor, config, arguments.episodes, arguments.seed)
+        result = evaluate_on(
+            actor, config, arguments.episodes, arguments.seed, arguments.video, arguments.record
+        )
     spread, latency = float(np.std(result.returns)), float(np.median(result.act_seconds) * 1e6)
     if arguments.json:
         summary = {

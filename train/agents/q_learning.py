@@ -13,7 +13,7 @@ from ..networks.base import QFunction
 from ..policy import Policy
 from ..replay import Replay
 from .base import Agent, Moment
-from .returns import td_loss, td_priorities
+from .returns import conservative_loss, td_loss, td_priorities
 
 
 class QLearning(Agent):
@@ -37,16 +37,23 @@ class QLearning(Agent):
         losses = []
         for rows in self._batches(lesson, updates, rng):
             features, choices, targets = lesson.take(rows)
-            values = online.value(online(features), choices)
+            outputs = online(features)
+            values = online.value(outputs, choices)
             weights = None
             if replay.alpha:
                 drawn = windows.rows[0, rows.numpy(force=True)]
                 weights = values.new_tensor(replay.importance_weights(drawn, beta))
                 replay.prioritise(drawn, td_priorities(values, targets).numpy(force=True))
             losses.append(td_loss(values, targets, weights, config.huber))
+            if config.conservatism:
+                losses[-1] = losses[-1] + config.conservatism * self._unlogged(outputs, choices)
             self._descend(losses[-1])
         self._follow(self.target, online, moment.updates, updates)
         return torch.stack(losses).mean().item()
+
+    def _unlogged(self, outputs: Tensor, choices: Tensor) -> Tensor:
+        assert self.online.grid is not None
+        return conservative_loss(self.online.grid.allowed_only(outputs, None), choices)
 
     def _state_values(self, features: Tensor, masks: Tensor | None) -> Tensor:
         outputs = self.target(features)

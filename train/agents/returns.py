@@ -44,3 +44,8 @@ def clipped_objective(log_ratios: Tensor, advantages: Tensor, clip: float) -> Te
     """PPO's objective: a step earns nothing more once its chance has moved by `clip`."""
     ratios = log_ratios.exp()
     return (ratios * advantages).minimum(ratios.clamp(1 - clip, 1 + clip) * advantages).mean()
+
+
+def conservative_loss(values: Tensor, choices: Tensor) -> Tensor:
+    """CQL's penalty for each branch: how far all bins' soft maximum stands above the logged one."""
+    return functional.cross_entropy(values.transpose(1, 2), choices)
