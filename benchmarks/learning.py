@@ -39,7 +39,10 @@ def report(curves: dict[str, dict[str, list]], plot: Path) -> None:
                 f"jump {np.mean([e['jump'] for e in ends]):.0%}",
             )
         for axes, x in zip(grid[:, column], ("seconds", "step"), strict=True):
-            lines = {m: [([p[x] for p in r], [p["return"] for p in r]) for r in runs] for m, runs in methods.items()}
+            lines = {
+                m: [([p[x] for p in r], [p["return"] for p in r]) for r in runs]
+                for m, runs in methods.items()
+            }
             draw_curves(axes, lines)
             axes.set_xlabel("steps" if x == "step" else x)
         grid[0, column].set_title(env)
@@ -52,7 +55,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--envs", nargs="+", default=TASKS)
     parser.add_argument(
-        "--methods", nargs="+", default=["bdq", "ppo", "sac"], help='or bdq{"window":1} for a variant'
+        "--methods",
+        nargs="+",
+        default=["bdq", "ppo", "sac"],
+        help='or bdq{"window":1} for a variant',
     )
     parser.add_argument("--seconds", type=int, default=300)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
@@ -65,7 +71,11 @@ if __name__ == "__main__":
         f"{env} {method} {given.seconds} s seed {seed}": (method, env, given.seconds, seed)
         for seed, env, method in itertools.product(given.seeds, given.envs, given.methods)
     }
-    run_jobs(results, {k: command(*job) for k, job in jobs.items() if k not in results.all()}, given.cores)
+    run_jobs(
+        results,
+        {k: command(*job) for k, job in jobs.items() if k not in results.all()},
+        given.cores,
+    )
     curves: dict[str, dict[str, list]] = {}
     for key, (method, env, *_) in jobs.items():
         curves.setdefault(env, {}).setdefault(method, []).append(results.all()[key])

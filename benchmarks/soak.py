@@ -20,7 +20,6 @@ import psutil
 
 import bdq
 from bdq.protos.policy_pb2 import ActRequest
-from bdq.serve.channel import open_channel
 from bdq.serve.process import ServerProcess
 from bdq.serve.wire import frame
 
@@ -93,7 +92,7 @@ class Mischief:
     def send_rubbish(self) -> None:
         request = ActRequest(sequence=1, raw_observation=bytes(68)).SerializeToString()
         rubbish = [mangled(request, self.rng) for _ in range(100)]
-        with open_channel(self.address) as channel, suppress(grpc.RpcError):
+        with grpc.insecure_channel(self.address) as channel, suppress(grpc.RpcError):
             list(channel.stream_stream("/bdq.v1.Policy/ActStream")(iter(rubbish), timeout=10))
         with socket.socket(socket.AF_UNIX) as lane, suppress(OSError):
             lane.connect(self.address.removeprefix("unix:") + ".lane")

@@ -8,19 +8,22 @@ import weakref
 from time import monotonic, sleep
 from typing import Any
 
-import grpc
 import numpy as np
 from google.protobuf.message import DecodeError
 
 from bdq.actor import Actor, StepInfo
 from bdq.errors import ConfigError, DeadlineError, Error, InputError, LimitError, UnavailableError
 from bdq.protos.policy_pb2 import ActReply, ActRequest, SpecReply, SpecRequest
-from bdq.protos.policy_pb2_grpc import PolicyStub
 from bdq.spec import Spec
 
-from .channel import File, open_channel, socket_path
-from .transports import GrpcStream, Lane
+from .grpc_call import GrpcConnection
+from .lane_call import Lane
+from .sockets import Dialer, File
 from .wire import check_limit, error_of
+
+ACT_STREAM, GET_SPEC = "/bdq.v1.Policy/ActStream", "/bdq.v1.Policy/GetSpec"
+RETRY_SECONDS = 0.01  # between attempts to reach a server that is away
+TEND_SECONDS = 1.0
 
 
 def connect(
@@ -49,27 +52,26 @@ def connect(
     """
     if not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
         raise ConfigError(f"timeout must be a positive number of seconds, not {timeout!r}")
-    address = address.removeprefix("grpc://")
-    channel = open_channel(address, ca, cert, key)
+    dialer = Dialer(address.removeprefix("grpc://"), ca, cert, key)
+    connection = GrpcConnection(dialer)
     try:
-        described = _describe(channel, address, model, connect_timeout)
-        return Client(address, channel, described, timeout, fallback, lane)
+        described = _describe(connection, dialer.address, model, connect_timeout)
+        return Client(dialer, connection, described, timeout, fallback, lane)
     except BaseException:
-        channel.close()
+        connection.close()
         raise
 
 
-def _describe(channel: grpc.Channel, address: str, model: str, patience: float) -> SpecReply:
-    # Not wait_for_ready: its timeout hides why connecting failed, such as a bad certificate.
-    deadline = monotonic() + patience
-    while True:
+def _describe(connection: GrpcConnection, address: str, model: str, patience: float) -> SpecReply:
+    deadline, cause = monotonic() + patience, "no answer"
+    request = SpecRequest(model=model).SerializeToString()
+    while monotonic() < deadline:
         try:
-            return PolicyStub(channel).GetSpec(SpecRequest(model=model), timeout=patience)
-        except grpc.RpcError as error:
-            if error.code() != grpc.StatusCode.UNAVAILABLE or monotonic() > deadline:
-                message = f"cannot connect to {address}: {error.details()}"
-                raise error_of(error.code().value[0], message) from None
-        sleep(0.02)
+            return SpecReply.FromString(connection.call(GET_SPEC, request, deadline))
+        except OSError as error:
+            cause = str(error) or cause
+            sleep(RETRY_SECONDS)
+    raise UnavailableError(f"cannot connect to {address}: {cause}")
 
 
 class Client(Actor):
@@ -77,14 +79,14 @@ class Client(Actor):
 
     def __init__(
         self,
-        address: str,
-        channel: grpc.Channel,
+        dialer: Dialer,
+        connection: GrpcConnection,
         described: SpecReply,
         timeout: float,
         fallback: Any,
         lane: bool,
     ) -> None:
-        self.address = address
+        self.address = dialer.address
         self.timeout = timeout
         self.model = described.model
         self.digest = described.digest  # of the model that answered last
@@ -97,16 +99,17 @@ class Client(Actor):
         self._sequence = 0
         self._turn = threading.Lock()
         self._pid = os.getpid()
-        path = socket_path(address)
+        self._grpc = connection
         self._lane = None
-        if lane and path and described.lane and path.with_name(described.lane).exists():
-            self._lane = Lane(path.absolute().with_name(described.lane))
-        self._stream = GrpcStream(channel)
-        self._release = weakref.finalize(
-            self, _release, self._pid, channel, self._stream, self._lane
-        )
-        if not (self._lane and self._lane.open()):
-            self._stream.open()  # now, so that the first step does not pay for it
+        if lane and dialer.path and described.lane:
+            self._lane = Lane(dialer.path.with_name(described.lane))
+        if not self._on_lane():  # now, so that the first step does not pay for it
+            connection.open(ACT_STREAM, monotonic() + timeout)
+            connection.tend()
+        self._closed = threading.Event()
+        weakref.finalize(self, self._closed.set)
+        arguments = connection, self._turn, self._closed
+        threading.Thread(target=_tend, args=arguments, name="bdq-keepalive", daemon=True).start()
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         try:
@@ -128,14 +131,18 @@ class Client(Actor):
             self.misses += 1
             raise DeadlineError(f"another thread held the connection for {self.timeout:g} s")
         try:
-            if not self._release.alive:
+            if self._closed.is_set():
                 raise Error("the connection is closed")
             return self._step(observations, masks, deadline)
         finally:
             self._turn.release()
 
     def close(self) -> None:
-        self._release()
+        if os.getpid() == self._pid:  # in a forked child, the lock may be held for ever
+            with self._turn:
+                self._closed.set()
+                self._drop()
+                self._grpc.close()
 
     def _step(
         self, observations: np.ndarray, masks: np.ndarray | None, deadline: float
@@ -160,8 +167,6 @@ class Client(Actor):
         except BaseException as error:  # Ctrl-C too leaves a reply on its way
             self._drop()
             self.misses += isinstance(error, UnavailableError | LimitError)
-            if not self._release.alive:
-                raise Error("the connection is closed") from None
             raise
         self.digest = reply.digest
         self.last = StepInfo(self.digest, list(reply.unfamiliar))
@@ -171,18 +176,18 @@ class Client(Actor):
         """One reply in time. A lost connection is made again: asking twice does no harm."""
         lost = ""
         while monotonic() < deadline:
-            transport: Lane | GrpcStream = self._stream
-            if self._lane and self._lane.open():
-                self._stream.drop()
-                transport = self._lane
             try:
-                reply = ActReply.FromString(transport.exchange(message, deadline))
+                if self._lane and self._on_lane():
+                    answer = self._lane.exchange(message, deadline)
+                else:
+                    answer = self._grpc.exchange(ACT_STREAM, message, deadline)
+                reply = ActReply.FromString(answer)
             except TimeoutError:
                 break
             except (OSError, DecodeError) as error:
                 self._drop()
                 if lost:  # twice in one step: do not spin against a server that is going down
-                    sleep(min(0.01, max(0, deadline - monotonic())))
+                    sleep(min(RETRY_SECONDS, max(0, deadline - monotonic())))
                 lost = f" ({error})"
             else:
                 if monotonic() <= deadline:
@@ -216,15 +221,23 @@ class Client(Actor):
             raise ConfigError(f"the fallback does not fit: {label} is outside the action space")
         return row
 
+    def _on_lane(self) -> bool:
+        """The lane is taken whenever it is there, and gRPC whenever it is not."""
+        if self._lane and self._lane.open():
+            self._grpc.close()
+            return True
+        return False
+
     def _drop(self) -> None:
-        self._stream.drop()
+        self._grpc.cancel()
         if self._lane:
-            self._lane.drop()
+            self._lane.close()
 
 
-def _release(pid: int, channel: grpc.Channel, stream: GrpcStream, lane: Lane | None) -> None:
-    if os.getpid() == pid:  # in a forked child they are the parent's, and their threads are gone
-        stream.close()
-        if lane:
-            lane.drop()
-        channel.close()
+def _tend(connection: GrpcConnection, turn: threading.Lock, closed: threading.Event) -> None:
+    """Keep the connection alive through pauses between steps."""
+    while not closed.wait(TEND_SECONDS):
+        if connection.idle_for() > TEND_SECONDS / 2 and turn.acquire(blocking=False):
+            connection.tend()
+            turn.release()
+    connection.close()

@@ -17,7 +17,7 @@ from .catalogue import Catalogue
 from .metrics import Metrics
 from .model import Model
 from .settings import ServerSettings
-from .wire import status_of
+from .wire import code_of
 
 log = logging.getLogger(__name__)
 M = TypeVar("M", bound=Message)
@@ -27,6 +27,7 @@ Answer = Callable[[bytes], Awaitable[bytes]]
 # hand-off would cost a large part of the work.
 BULK_ROWS = 256
 MAX_BULK_QUEUE = 32
+STATUSES = {status.value[0]: status for status in grpc.StatusCode}
 
 
 class Engine:
@@ -64,7 +65,7 @@ class Engine:
         if not isinstance(error, Error):
             log.error("a request failed", exc_info=error)
             error = Error("the server failed; its log has the cause")
-        code = status_of(error)
+        code = STATUSES[code_of(error)]
         self.metrics.refused(via, code.name)
         return code, str(error)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bdq.errors import ConfigError
 
-from .channel import socket_path
+from .addresses import socket_path, split_host_port
 
 LANE_SUFFIX = ".lane"
 MAX_SOCKET_PATH = 103  # bytes in sockaddr_un, on the strictest system
@@ -20,13 +20,6 @@ MAX_SOCKET_PATH = 103  # bytes in sockaddr_un, on the strictest system
 class Listeners:
     address: str  # numeric, and with its real port
     lane: socket.socket | None = None  # already listening; workers share it
-
-
-def split_host_port(address: str) -> tuple[str, int]:
-    host, _, port = address.rpartition(":")
-    if not (host and port.isdecimal() and int(port) < 65_536):
-        raise ConfigError(f"{address!r} is not an address such as 127.0.0.1:50051")
-    return host.strip("[]"), int(port)
 
 
 @contextmanager

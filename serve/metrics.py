@@ -6,7 +6,7 @@ from typing import Any
 
 from bdq.errors import ConfigError
 
-from .listeners import split_host_port
+from .addresses import split_host_port
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"  # where prometheus_client sums over processes
 BUCKETS = (25e-6, 50e-6, 100e-6, 250e-6, 500e-6, 1e-3, 2.5e-3, 10e-3, 50e-3, 250e-3)

@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection, wait
 from bdq.errors import Error
 from bdq.logs import log_to_stderr
 
-from .channel import socket_path
+from .addresses import socket_path
 from .listeners import Listeners, claim
 from .metrics import SHARED_FOLDER, offer_metrics
 from .settings import ServerSettings

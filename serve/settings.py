@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt, model_validator
 
 from bdq.settings import Settings
 
-from .channel import DEFAULT_ADDRESS
+from .addresses import DEFAULT_ADDRESS
 
 
 class ServerSettings(Settings):

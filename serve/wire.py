@@ -2,29 +2,34 @@
 
 import struct
 
-from grpc import StatusCode
-
 from bdq.errors import ConfigError, ContractError, Error, InputError, LimitError, UnavailableError
 
 # On the direct lane each message follows its length.
 FRAME_HEADER = struct.Struct("<I")
 
-_STATUS_OF: dict[type[Error], StatusCode] = {
-    InputError: StatusCode.INVALID_ARGUMENT,
-    LimitError: StatusCode.RESOURCE_EXHAUSTED,
-    ContractError: StatusCode.FAILED_PRECONDITION,
-    ConfigError: StatusCode.NOT_FOUND,
-    UnavailableError: StatusCode.UNAVAILABLE,
+# gRPC's status codes.
+INTERNAL, UNAVAILABLE = 13, 14
+_CODE_OF: dict[type[Error], int] = {
+    InputError: 3,  # INVALID_ARGUMENT
+    ConfigError: 5,  # NOT_FOUND
+    LimitError: 8,  # RESOURCE_EXHAUSTED
+    ContractError: 9,  # FAILED_PRECONDITION
+    UnavailableError: UNAVAILABLE,
 }
-_ERROR_OF = {status.value[0]: kind for kind, status in _STATUS_OF.items()}
+_ERROR_OF = {code: kind for kind, code in _CODE_OF.items()}
+
+
+# Freeing one large block makes glibc keep smaller ones on its heap (mallopt(3): the dynamic mmap
+# threshold). Otherwise every copy of a large batch pays for fresh pages, and it takes twice as long.
+bytes(2**24)
 
 
 def frame(message: bytes) -> bytes:
     return FRAME_HEADER.pack(len(message)) + message
 
 
-def status_of(error: Error) -> StatusCode:
-    return _STATUS_OF.get(type(error), StatusCode.INTERNAL)
+def code_of(error: Error) -> int:
+    return _CODE_OF.get(type(error), INTERNAL)
 
 
 def error_of(code: int, message: str) -> Error:

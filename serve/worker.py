@@ -16,7 +16,7 @@ from bdq.errors import ConfigError
 from bdq.protos import policy_pb2
 
 from . import open_inference, service
-from .channel import SHARED_OPTIONS, read_pem, target_of
+from .addresses import target_of
 from .engine import Engine
 from .lane import LaneServer
 from .listeners import Listeners
@@ -76,11 +76,21 @@ async def _run(
 def _grpc_server(settings: ServerSettings) -> grpc.aio.Server:
     return grpc.aio.server(
         options=[
-            *SHARED_OPTIONS,
             ("grpc.so_reuseport", int(settings.workers > 1)),
             ("grpc.max_receive_message_length", settings.max_message_bytes),
+            ("grpc.enable_channelz", 0),
+            # A peer that answers no ping is dropped within 7 s. Without `ping_timeout_ms` that
+            # takes a minute, whatever the keepalive settings say.
+            ("grpc.keepalive_time_ms", 2_000),
+            ("grpc.keepalive_timeout_ms", 5_000),
+            ("grpc.http2.ping_timeout_ms", 5_000),
+            ("grpc.http2.max_pings_without_data", 0),
             ("grpc.keepalive_permit_without_calls", 1),
-            ("grpc.http2.min_ping_interval_without_data_ms", 1_000),  # accept our clients' pings
+            # A fixed window, in place of the pings that would size it during steps.
+            ("grpc.http2.bdp_probe", 0),
+            ("grpc.http2.lookahead_bytes", 2**20),
+            ("grpc.http2.max_frame_size", 2**20),
+            ("grpc.http2.min_ping_interval_without_data_ms", 1_000),  # accept clients' pings
         ]
     )
 
@@ -116,16 +126,14 @@ def _bind(server: grpc.aio.Server, settings: ServerSettings, address: str) -> No
 
 
 def _credentials(settings: ServerSettings) -> grpc.ServerCredentials:
-    key, cert, ca = map(read_pem, (settings.tls_key, settings.tls_cert, settings.tls_client_ca))
+    key, cert, ca = settings.tls_key, settings.tls_cert, settings.tls_client_ca
+    assert key
+    assert cert
     try:  # gRPC reports bad PEM files only as a failure to bind
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(str(settings.tls_cert), settings.tls_key, password="")
-        if ca is not None:
-            context.load_verify_locations(settings.tls_client_ca)
-    except ssl.SSLError as error:
+        ssl.create_default_context(cafile=ca).load_cert_chain(cert, key, password="")
+    except OSError as error:
         raise ConfigError(
             f"the TLS files must be PEM, and the key unencrypted and the certificate's: {error}"
         ) from None
-    return grpc.ssl_server_credentials(
-        [(key or b"", cert or b"")], ca, require_client_auth=ca is not None
-    )
+    pair, authority = (key.read_bytes(), cert.read_bytes()), ca.read_bytes() if ca else None
+    return grpc.ssl_server_credentials([pair], authority, require_client_auth=bool(ca))

@@ -1,7 +1,8 @@
 import os
 from argparse import Namespace
 
-from bdq.serve.channel import DEFAULT_ADDRESS, check_health
+from bdq.serve.addresses import DEFAULT_ADDRESS
+from bdq.serve.health import check_health
 
 from .arguments import Parser, add_tls, tls_of
 

@@ -39,7 +39,10 @@ class Scorer:
                 total += reward
                 if terminated or truncated:
                     running.remove(index)
-        return {"return": round(float(total) / len(envs), 1), "jump": round(float(np.mean(jumps)), 3)}
+        return {
+            "return": round(float(total) / len(envs), 1),
+            "jump": round(float(np.mean(jumps)), 3),
+        }
 
     def report(self):
         print(json.dumps(self.curve))

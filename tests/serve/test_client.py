@@ -13,9 +13,8 @@ import pytest
 import bdq
 from bdq.protos.policy_pb2 import ActReply, SpecRequest
 from bdq.protos.policy_pb2_grpc import PolicyServicer, PolicyStub, add_PolicyServicer_to_server
-from bdq.serve.channel import open_channel
 from bdq.serve.process import ServerProcess
-from helpers import eventually
+from helpers import eventually, open_channel
 
 UP, DOWN = [1, 1, 7], [-1, -1, 7]
 

@@ -8,11 +8,11 @@ from grpc import StatusCode
 from tritonclient.grpc import service_pb2
 
 from bdq.protos.policy_pb2 import ActReply, ActRequest
-from bdq.serve.channel import open_channel
 from bdq.serve.open_inference import MESSAGES
 from bdq.serve.process import ServerProcess
 from bdq.serve.wire import FRAME_HEADER, frame
 from benchmarks.soak import mangled
+from helpers import open_channel
 
 ROWS = np.float32([[1, -1, 7], [-1, 1, 7]])
 RAW = ActRequest(sequence=1, batch=2, raw_observation=ROWS.tobytes()).SerializeToString()

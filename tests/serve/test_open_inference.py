@@ -8,8 +8,8 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 import bdq
 import bdq.serve.open_inference  # in one process with tritonclient, whose package has its name
-from bdq.serve.channel import open_channel
 from bdq.serve.process import ServerProcess
+from helpers import open_channel
 
 
 def inputs(**arrays):

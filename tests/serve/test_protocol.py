@@ -13,8 +13,8 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 import bdq
 from bdq.protos.policy_pb2 import ActRequest, SpecRequest
 from bdq.protos.policy_pb2_grpc import PolicyStub
-from bdq.serve.channel import open_channel
 from bdq.serve.process import ServerProcess
+from helpers import open_channel
 
 GOOD = [1, -1, 7]
 REFUSED = [

@@ -17,9 +17,9 @@ from prometheus_client.parser import text_string_to_metric_families
 import bdq
 from bdq.protos.policy_pb2 import ActRequest
 from bdq.protos.policy_pb2_grpc import PolicyStub
-from bdq.serve.channel import check_health, open_channel
+from bdq.serve.health import check_health
 from bdq.serve.process import ServerProcess
-from helpers import bdq_command, eventually
+from helpers import bdq_command, eventually, open_channel
 
 UP = [1, 1, 7]
 

@@ -2,6 +2,9 @@ import subprocess
 import sys
 import time
 
+import grpc
+
+from bdq.serve.addresses import target_of
 from bdq.train import spaces, train
 from bdq.train.config import Config
 
@@ -34,3 +37,8 @@ def eventually(condition, seconds=60):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.02)
     return result
+
+
+def open_channel(address):
+    """grpcio's own client, as any other program would reach the server."""
+    return grpc.insecure_channel(target_of(address), [("grpc.enable_http_proxy", 0)])

@@ -86,7 +86,15 @@ def test_a_discrete_action_is_never_snapped(tmp_path):
 
 
 def test_a_recorded_masked_evaluation_can_be_learned_from(tmp_path, masked_file, capsys):
-    command = ["eval", str(masked_file), "--env", "toys:Masked-v0", "--record", "team/log-v0", "--json"]
+    command = [
+        "eval",
+        str(masked_file),
+        "--env",
+        "toys:Masked-v0",
+        "--record",
+        "team/log-v0",
+        "--json",
+    ]
     assert main(command) == 0
     returns = json.loads(capsys.readouterr().out)["returns"]
     assert [episode.rewards.sum() for episode in minari.load_dataset("team/log-v0")] == returns

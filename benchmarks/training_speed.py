@@ -1,0 +1,70 @@
+"""Steps a second beside Tianshou, on one core and two; and what a full replay costs."""
+
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from bdq.train import train
+from bdq.train.learner import Learner
+
+from .peer_environments import FOLDER, peer_environment
+from .results import Results
+
+SECONDS = 10
+
+
+def steps_a_second(env: str, **settings: object) -> int:
+    points = []
+
+    def note(learner: Learner) -> bool:
+        if learner.counters.updates > 100:
+            points.append((time.monotonic(), learner.counters.step))
+        return bool(points) and points[-1][0] - points[0][0] > SECONDS
+
+    with tempfile.TemporaryDirectory() as folder:
+        train(env, folder, eval_episodes=0, progress=False, callback=note, **settings)
+    seconds, steps = np.subtract(points[-1], points[0])
+    return round(steps / seconds)
+
+
+def paper(env: str) -> dict:
+    command = [peer_environment("tianshou") / "bin/python", FOLDER / "speed_tianshou.py"]
+    peer = int(subprocess.check_output([*command, env, str(SECONDS)]).split()[-1])
+    return {"bdq": steps_a_second(env, preset="paper", threads=1), "Tianshou": peer}
+
+
+def cores(env: str) -> dict:
+    return {f"{threads} cores": steps_a_second(env, threads=threads) for threads in (1, 2)}
+
+
+def full_replay() -> dict:
+    """The first rows are copied all through the replay: the same memory as a million steps."""
+    result = {}
+
+    def fill(learner: Learner) -> bool:
+        before = psutil.Process().memory_info().rss
+        for array in learner.replay.arrays.values():
+            array[:] = np.resize(array[:512], array.shape)
+        learner.replay.written += learner.replay.length
+        result["replay GB"] = round((psutil.Process().memory_info().rss - before) / 1e9, 2)
+        start = time.monotonic()
+        learner.save(Path(folder, "full.npz"))
+        result["save seconds"] = round(time.monotonic() - start, 1)
+        return True
+
+    with tempfile.TemporaryDirectory() as folder:
+        train("Humanoid-v5", folder, replay_size=10**6, progress=False, callback=fill)
+    return result
+
+
+if __name__ == "__main__":
+    results = Results(Path("benchmarks/results/training_speed.json"))
+    jobs = {f"paper {env}": (paper, f"{env}-v5") for env in ("Hopper", "Walker2d", "Humanoid")}
+    for env in ("Hopper", "Walker2d", "HalfCheetah", "Ant", "Humanoid"):
+        jobs[f"default {env}"] = cores, f"{env}-v5"
+    for key, job in {**jobs, "full replay": (full_replay,)}.items():
+        print(key, results.get(key, *job), flush=True)
