@@ -216,6 +216,8 @@ def main(results: Results, only: str) -> None:
             parts = {pace: (round_trips, ways, file, rows, *how) for pace, how in PACES.items()}
             parts["batch 256"] = round_trips, ways, file, batches, 0, 500
             parts[f"{CLIENTS} clients"] = throughput, loaded, rows[0]
+            one_worker = {name: way for name, way in served.items() if "tritonclient" not in name}
+            parts[f"{CLIENTS} clients, batch 256"] = throughput, one_worker, batches[0]
             parts["footprint"] = footprint, file
             for part, (measure, *arguments) in parts.items():
                 if only in (key := f"{size}, {part}"):

@@ -56,7 +56,7 @@ def connect(
     connection = GrpcConnection(dialer)
     try:
         described = _describe(connection, dialer.address, model, connect_timeout)
-        return Client(dialer, connection, described, timeout, fallback, lane)
+        return Client(dialer, connection, described, model, timeout, fallback, lane)
     except BaseException:
         connection.close()
         raise
@@ -82,13 +82,14 @@ class Client(Actor):
         dialer: Dialer,
         connection: GrpcConnection,
         described: SpecReply,
+        model: str,
         timeout: float,
         fallback: Any,
         lane: bool,
     ) -> None:
         self.address = dialer.address
         self.timeout = timeout
-        self.model = described.model
+        self.model = model
         self.digest = described.digest  # of the model that answered last
         self.spec = Spec.from_dict(json.loads(described.spec_json))
         self._described = described

@@ -4,7 +4,6 @@ grpcio's client passes each message through three more threads, which costs a th
 its streams cannot wait with a deadline. The wire format is PROTOCOL-HTTP2.md of the gRPC project.
 """
 
-import socket
 import struct
 from contextlib import suppress
 from time import monotonic
@@ -20,7 +19,7 @@ from h2.settings import SettingCodes
 
 from bdq.errors import Error
 
-from .sockets import Dialer, receive, send, time_left
+from .sockets import Dialer, Link, time_left
 from .wire import UNAVAILABLE, error_of
 
 PREFIX = struct.Struct(">BI")  # before each message: whether it is compressed, and its length
@@ -34,7 +33,7 @@ class GrpcConnection:
 
     def __init__(self, dialer: Dialer) -> None:
         self._dialer = dialer
-        self._socket: socket.socket | None = None
+        self._link: Link | None = None
         self._stream: int | None = None
         self._inbox = bytearray()
         self._used_at = monotonic()
@@ -76,8 +75,8 @@ class GrpcConnection:
             raise ConnectionError(f"it does not speak gRPC: {error}") from None
 
     def open(self, method: str, deadline: float) -> int:
-        if self._socket is None:
-            self._socket, self._asked_at = self._dialer.dial(deadline), None
+        if self._link is None:
+            self._link, self._asked_at = self._dialer.dial(deadline), None
             self._h2 = H2Connection(H2Configuration(header_encoding="latin-1"))
             self._h2.initiate_connection()
             self._h2.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: WINDOW})
@@ -97,7 +96,7 @@ class GrpcConnection:
 
     def tend(self) -> None:
         """Between calls: answer the server's pings, so that it does not take us for frozen."""
-        if self._socket is not None:
+        if self._link is not None:
             # A failure has closed what it broke, and the next call opens that again.
             with suppress(OSError, Error, H2Error):
                 for _ in ("read the pings", "send the answers"):
@@ -113,9 +112,9 @@ class GrpcConnection:
                 self._h2.reset_stream(stream, ErrorCodes.CANCEL)
 
     def close(self) -> None:
-        if self._socket is not None:
-            self._socket.close()
-        self._socket = self._stream = self._asked_at = None
+        if self._link is not None:
+            self._link.close()
+        self._link = self._stream = self._asked_at = None
 
     def _holds_message(self) -> int:
         """Where the first message in the inbox ends, or 0 if it has not all arrived."""
@@ -126,12 +125,12 @@ class GrpcConnection:
 
     def _trade(self, deadline: float) -> None:
         """Send what is waiting, then wait for the server and handle what it sent."""
-        assert self._socket is not None
+        assert self._link is not None
         time_left(deadline)
         try:
             self._flush(deadline)
             try:
-                data = receive(self._socket, deadline)
+                data = self._link.receive(deadline)
             except TimeoutError:
                 return  # the connection is still in step, and the caller's loop meets the deadline
             self._asked_at = None
@@ -159,9 +158,9 @@ class GrpcConnection:
         return trailers
 
     def _flush(self, deadline: float) -> None:
-        assert self._socket is not None
+        assert self._link is not None
         if data := self._h2.data_to_send():
-            send(self._socket, data, deadline)
+            self._link.send(data, deadline)
 
     def _end(self, trailers: dict) -> None:
         """Raise the status that ended our stream, unless its reply came first."""

@@ -1,10 +1,9 @@
 """The client's end of the direct lane."""
 
-import socket
 from contextlib import suppress
 from pathlib import Path
 
-from .sockets import connect_unix, receive, send
+from .sockets import Link, connect_unix
 from .wire import FRAME_HEADER, frame
 
 
@@ -13,34 +12,34 @@ class Lane:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._socket: socket.socket | None = None
+        self._link: Link | None = None
 
     def open(self) -> bool:
         """Connect if need be, and say whether the lane can be used."""
-        if self._socket is None:
+        if self._link is None:
             with suppress(OSError):
-                self._socket = connect_unix(self._path)
-        return self._socket is not None
+                self._link = Link(connect_unix(self._path))
+        return self._link is not None
 
     def exchange(self, message: bytes, deadline: float) -> bytes:
-        connection = self._socket
-        assert connection is not None
+        link = self._link
+        assert link is not None
         try:  # noqa: SIM105 (`suppress` costs a microsecond)
-            send(connection, frame(message), deadline)
+            link.send(frame(message), deadline)
         except BrokenPipeError:
             pass  # a full server says so before it hangs up, and that can still be read
-        data = receive(connection, deadline)
+        data = link.receive(deadline)
         while len(data) < FRAME_HEADER.size:
-            data += receive(connection, deadline)
+            data += link.receive(deadline)
         size = FRAME_HEADER.size + FRAME_HEADER.unpack_from(data)[0]
         while len(data) < size:
-            data += receive(connection, deadline)
+            data += link.receive(deadline)
         if len(data) > size:
             raise ConnectionError("more than one reply came for one request")
         return data[FRAME_HEADER.size :]
 
     def close(self) -> None:
         """Give up the connection, and with it any reply that is still to come."""
-        if self._socket is not None:
-            self._socket.close()
-            self._socket = None
+        if self._link is not None:
+            self._link.close()
+            self._link = None

@@ -4,6 +4,7 @@ import os
 import socket
 import ssl
 import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from queue import Empty, SimpleQueue
@@ -19,7 +20,7 @@ CHUNK_BYTES = 65_536
 NOT_READY = BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError
 # A reply is polled for this long before we sleep. Our core then stays ours, and the server's
 # threads stay on theirs with the weights in its cache: that nearly halves a step by gRPC.
-POLL_SECONDS = 5e-4
+POLL_SECONDS = 8e-4
 
 
 def time_left(deadline: float) -> float:
@@ -28,39 +29,48 @@ def time_left(deadline: float) -> float:
     return left
 
 
-def send(connection: socket.socket, data: bytes, deadline: float) -> None:
-    """Sockets are non-blocking except while they wait, which most sends need not."""
-    try:
-        sent = connection.send(data)
-    except NOT_READY:
-        sent = 0
-    if sent < len(data):
-        with _waiting(connection, deadline):
-            connection.sendall(memoryview(data)[sent:])
+class Link:
+    """A connected socket. It is non-blocking except while it sleeps, which most steps need not."""
 
-
-def receive(connection: socket.socket, deadline: float) -> bytes:
-    data, polling_ends = None, min(deadline, monotonic() + POLL_SECONDS)
-    while data is None and monotonic() < polling_ends:
-        try:
-            data = connection.recv(CHUNK_BYTES)
-        except NOT_READY:
-            os.sched_yield()  # the server may need this very core
-    if data is None:
-        with _waiting(connection, deadline):
-            data = connection.recv(CHUNK_BYTES)
-    if not data:
-        raise ConnectionError("the server closed the connection")
-    return data
-
-
-@contextmanager
-def _waiting(connection: socket.socket, deadline: float) -> Iterator[None]:
-    connection.settimeout(time_left(deadline))
-    try:
-        yield
-    finally:
+    def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(False)
+        self._socket = connection
+        self._last_wait = 0.0
+        self.close = weakref.finalize(self, connection.close)
+
+    def send(self, data: bytes, deadline: float) -> None:
+        try:
+            sent = self._socket.send(data)
+        except NOT_READY:
+            sent = 0
+        if sent < len(data):
+            with self._sleeping(deadline):
+                self._socket.sendall(memoryview(data)[sent:])
+
+    def receive(self, deadline: float) -> bytes:
+        data, began = None, monotonic()
+        # Polling for a server that is far away or busy would only take the core from others.
+        polling_ends = min(deadline, began + POLL_SECONDS * (self._last_wait < POLL_SECONDS))
+        while data is None and monotonic() < polling_ends:
+            try:
+                data = self._socket.recv(CHUNK_BYTES)
+            except NOT_READY:
+                os.sched_yield()  # the server may need this very core
+        if data is None:
+            with self._sleeping(deadline):
+                data = self._socket.recv(CHUNK_BYTES)
+        if not data:
+            raise ConnectionError("the server closed the connection")
+        self._last_wait = monotonic() - began
+        return data
+
+    @contextmanager
+    def _sleeping(self, deadline: float) -> Iterator[None]:
+        self._socket.settimeout(time_left(deadline))
+        try:
+            yield
+        finally:
+            self._socket.setblocking(False)
 
 
 class Dialer:
@@ -78,9 +88,9 @@ class Dialer:
         self.path = path and path.absolute()
         self.host, self._port = ("localhost", 0) if path else split_host_port(address)
         self.tls = _tls_context(ca, cert, key)
-        self._attempt: SimpleQueue[socket.socket | Exception] | None = None
+        self._attempt: SimpleQueue[Link | Exception] | None = None
 
-    def dial(self, deadline: float) -> socket.socket:
+    def dial(self, deadline: float) -> Link:
         """An attempt that outlasts the deadline is taken up by the next call."""
         if self._attempt is None:
             self._attempt = SimpleQueue()
@@ -96,7 +106,7 @@ class Dialer:
 
     def _try(self, outcome: SimpleQueue) -> None:
         try:
-            outcome.put(self._connect())
+            outcome.put(Link(self._connect()))
         except (OSError, UnicodeError) as error:
             outcome.put(error)
 
@@ -109,7 +119,6 @@ class Dialer:
         if self.tls:
             connection.settimeout(DIAL_SECONDS)
             connection = self.tls.wrap_socket(connection, server_hostname=self.host)
-        connection.setblocking(False)
         return connection
 
 

@@ -20,7 +20,7 @@ _ERROR_OF = {code: kind for kind, code in _CODE_OF.items()}
 
 
 # Freeing one large block makes glibc keep smaller ones on its heap (mallopt(3): the dynamic mmap
-# threshold). Otherwise every copy of a large batch pays for fresh pages, and it takes twice as long.
+# threshold). Otherwise each copy of a large batch pays for fresh pages, doubling its time.
 bytes(2**24)
 
 

@@ -1,5 +1,6 @@
 """Every setting of a run. The defaults are the fast recipe; presets.py has what differs."""
 
+import os
 from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any, Literal, Self
@@ -67,7 +68,7 @@ class Config(Settings):
     """Episodes in each greedy evaluation; by default 5 long ones or up to 50 short ones."""
 
     # Actions
-    bins: BinCount | list[BinCount] = 5
+    bins: BinCount | list[BinCount] = 7
     """Bins for every Box action value, or a count for each of them."""
     bin_power: float = Field(1.5, ge=1, le=8)
     """1 spaces bins evenly; more puts them closer together near zero."""
@@ -79,6 +80,8 @@ class Config(Settings):
     """The widths of the trunk's layers."""
     head_hidden: NonNegativeInt = Field(0, le=8192)
     """The width of a hidden layer in every head, or 0 for linear heads."""
+    knots: NonNegativeInt = Field(3, le=64)
+    """For bdq's linear heads: knots of a line that a Box branch's bins share, or 0 for none."""
     layer_norm: bool = True
     """Normalise each of the trunk's layers."""
     normalize: bool = True
@@ -104,7 +107,7 @@ class Config(Settings):
     """Each branch's chance of a random bin, at the start and at the end of the budget."""
     noise: NonNegativeFloat = 0.0
     """In place of epsilon for continuous values: Gaussian noise, as a share of half the range."""
-    replay_size: int = Field(150_000, ge=16)
+    replay_size: int = Field(100_000, ge=16)
     """Steps kept for replay."""
     priority_alpha: Share = 0.0
     """How strongly replay favours large errors; 0 samples uniformly."""
@@ -118,9 +121,9 @@ class Config(Settings):
     """The discount."""
     window: PositiveInt = Field(32, le=1024)
     """Consecutive steps replayed together: the longest return. 1 gives one-step targets."""
-    trace_decay: Share = 0.85
+    trace_decay: Share = 0.7
     """The lambda of the lambda-returns inside a window."""
-    value_scale: NonNegativeFloat = 20.0
+    value_scale: NonNegativeFloat = 7.0
     """Rewards are scaled so that values come out near this size; 0 leaves them as they are."""
     branch_loss: bool = False
     """One error for each branch, in place of one for the branches' mean."""
@@ -130,7 +133,7 @@ class Config(Settings):
     """How hard to hold down the values of bins that the data did not take; for logged data."""
     batch_size: PositiveInt = Field(256, le=65_536)
     """Steps in each update."""
-    learning_rate: tuple[PositiveFloat, PositiveFloat] = (1e-3, 5e-5)
+    learning_rate: tuple[PositiveFloat, PositiveFloat] = (2.5e-3, 1e-4)
     """Adam's rate at the start and at the end of the budget."""
     huber: NonNegativeFloat = 10.0
     """The error past which the loss grows linearly; 0 keeps it squared."""
@@ -147,6 +150,11 @@ class Config(Settings):
         if algo not in ALGORITHMS:
             raise ValueError(f"choose from {', '.join(ALGORITHMS)}{suggestion(algo, ALGORITHMS)}")
         return algo
+
+    @field_validator("init", mode="before")
+    @classmethod
+    def _path_as_text(cls, path: Any) -> Any:
+        return os.fspath(path) if isinstance(path, os.PathLike) else path
 
     @field_validator("wrappers")
     @classmethod

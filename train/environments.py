@@ -1,7 +1,9 @@
 """Making the user's environment, checking it, and reading the spec from it."""
 
 import logging
+import os
 import pkgutil
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -54,7 +56,7 @@ def make_env(source: EnvSource, config: Config, **extra: Any) -> AnyEnv:
     if mujoco.get_mju_user_warning() is None:
         mujoco.set_mju_user_warning(_log_once)  # else it writes MUJOCO_LOG.TXT where we run
     arguments: dict[str, Any] = {**config.env_args, **extra}
-    with blamed_on_environment(f"cannot make the environment {source!r}"):
+    with blamed_on_environment(f"cannot make the environment {source!r}"), _importing_from_here():
         if isinstance(source, str):
             limit = config.max_episode_steps
             env: Any = gymnasium.make(source, limit, disable_env_checker=True, **arguments)
@@ -66,6 +68,17 @@ def make_env(source: EnvSource, config: Config, **extra: Any) -> AnyEnv:
             settings = {key: value for key, value in wrapper.items() if key != "name"}
             env = pkgutil.resolve_name(str(wrapper["name"]))(env, **settings)
     return env
+
+
+@contextmanager
+def _importing_from_here() -> Iterator[None]:
+    """So that `module:Id` finds a file in this folder. Not for longer: torch would take any
+    folder named `triton` for the package."""
+    sys.path.append(here := os.path.join(os.getcwd(), ""))
+    try:
+        yield
+    finally:
+        sys.path.remove(here)
 
 
 def simulators_of(source: EnvSource, config: Config, spec: Spec, count: int) -> Simulators:

@@ -34,7 +34,7 @@ Callback = Callable[[Learner], bool | None]
 MAY_CHANGE_ON_RESUME = {"steps", "seconds", "threads", "device", "precision"}
 # What a policy's weights mean, which a run that starts from them takes unless told otherwise.
 INHERITED = {"algo", "bins", "bin_power", "action_bounds", "hidden", "head_hidden", "layer_norm"}
-INHERITED |= {"normalize", "wires", "edges", "gamma", "value_scale"}
+INHERITED |= {"normalize", "knots", "wires", "edges", "gamma", "value_scale"}
 WEIGHTS_WORTH_THREADS = 500_000
 
 

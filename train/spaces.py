@@ -15,7 +15,7 @@ from .presets import CONTINUOUS
 
 EXACT_INTEGERS = 2**24  # float32 holds every whole number up to here
 UNBOUNDED = 1e30  # the largest float often stands for "no bound"
-MAX_CHOICES = 100_000  # of one discrete value
+MAX_CHOICES = 10_000  # of one discrete value
 
 
 def spec_of(observation_space: Space, action_space: Space, masked: bool, config: Config) -> Spec:

@@ -7,7 +7,7 @@ import site
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +69,6 @@ def _run_on_ray(trials: list[Trial], out: Path, address: str | None) -> None:
     with (
         private_ray(local=not address),
         tempfile.TemporaryDirectory() as scratch,
-        redirect_stdout(sys.stderr),
     ):
         with needs_extra("ray"):
             import ray
@@ -88,7 +87,7 @@ def _run_on_ray(trials: list[Trial], out: Path, address: str | None) -> None:
             if home:
                 os.environ["HOME"] = home
             if os.path.isdir(folder):
-                os.chdir(folder)  # relative paths in the settings mean what they did to the user
+                os.chdir(folder)  # paths and modules in the settings mean what they did to the user
             _run_trial(trials[point["trial"]], out)
 
         def cores(point: dict[str, int]) -> Any:

@@ -3,6 +3,8 @@
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
+from functools import partial
 from importlib import import_module
 
 from bdq import __version__
@@ -44,9 +46,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             command = import_module(f"{__name__}.{name}")
             parser = Parser(prog=f"bdq {name}", description=summary, allow_abbrev=False)
             command.add_arguments(parser)
-            command.run(parser.parse_args(arguments))
+            parsed, results = parser.parse_args(arguments), sys.stdout
+            with redirect_stdout(sys.stderr):  # whatever an environment prints is not a result
+                command.run(parsed, partial(print, file=results, flush=True))
     except (Error, OSError, MemoryError) as error:
-        print(f"bdq {name}: {error or 'out of memory'}", file=sys.stderr)
+        print(f"bdq {name}: {str(error) or 'out of memory'}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -2,13 +2,15 @@
 
 import argparse
 import json
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, NoReturn, get_args, get_origin
 
 from bdq.errors import suggestion
 
 if TYPE_CHECKING:
     from bdq.settings import Settings
+
+Output = Callable[..., None]  # `print`, to the real stdout
 
 
 class Parser(argparse.ArgumentParser):

@@ -10,7 +10,7 @@ from bdq.actor import Actor
 from bdq.serve.process import ServerProcess
 from bdq.spec import Spec
 
-from .arguments import Parser, positive
+from .arguments import Output, Parser, positive
 
 log = logging.getLogger(__name__)
 EPISODES = 5
@@ -31,7 +31,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("--out", metavar="RUN", help="by default a new folder under runs/")
 
 
-def run(arguments: Namespace) -> None:
+def run(arguments: Namespace, output: Output) -> None:
     from bdq.export import export
     from bdq.train import train
     from bdq.train.config import Config
@@ -51,7 +51,7 @@ def run(arguments: Namespace) -> None:
         served = evaluate_on(policy, config, EPISODES, seed=0)
     random = evaluate_on(RandomActor(policy.spec), config, EPISODES, seed=0)
     median, slow = np.percentile(served.act_seconds, [50, 99]) * 1e6
-    print(f"return over gRPC  {served.mean_return:7.0f}  (mean of {EPISODES} episodes)")
-    print(f"random policy     {random.mean_return:7.0f}")
-    print(f"round trip        {median:7.0f} us median, {slow:.0f} us at p99")
-    print(f"the policy is in {policy_file}")
+    output(f"return over gRPC  {served.mean_return:7.0f}  (mean of {EPISODES} episodes)")
+    output(f"random policy     {random.mean_return:7.0f}")
+    output(f"round trip        {median:7.0f} us median, {slow:.0f} us at p99")
+    output(f"the policy is in {policy_file}")

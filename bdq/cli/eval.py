@@ -8,7 +8,7 @@ import numpy as np
 
 from bdq.errors import ConfigError
 
-from .arguments import Parser, natural, positive
+from .arguments import Output, Parser, natural, positive
 from .sources import add_source, open_source
 
 
@@ -22,7 +22,7 @@ def add_arguments(parser: Parser) -> None:
     add_source(parser)
 
 
-def run(arguments: Namespace) -> None:
+def run(arguments: Namespace, output: Output) -> None:
     if arguments.video and sys.platform == "linux" and not os.getenv("DISPLAY"):
         os.environ.setdefault("MUJOCO_GL", "egl")  # read when mujoco is imported
     from bdq.settings import read_toml
@@ -56,10 +56,10 @@ def run(arguments: Namespace) -> None:
             "act_microseconds": latency,
             "digest": actor.digest,
         }
-        print(json.dumps(summary))
+        output(json.dumps(summary))
     else:
-        print(
+        output(
             f"return       {result.mean_return:.5g} +- {spread:.3g}, {arguments.episodes} episodes"
         )
-        print(f"action jump  {result.mean_jump:.1%} of the range in each step")
-        print(f"action time  {latency:.0f} us median")
+        output(f"action jump  {result.mean_jump:.1%} of the range in each step")
+        output(f"action time  {latency:.0f} us median")

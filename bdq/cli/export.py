@@ -2,7 +2,7 @@ from argparse import Namespace
 
 from bdq.export import export
 
-from .arguments import Parser
+from .arguments import Output, Parser
 
 
 def add_arguments(parser: Parser) -> None:
@@ -11,5 +11,5 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("--checkpoint", choices=["best", "latest"], default="best")
 
 
-def run(arguments: Namespace) -> None:
-    print(export(arguments.run, arguments.out, arguments.checkpoint))
+def run(arguments: Namespace, output: Output) -> None:
+    output(export(arguments.run, arguments.out, arguments.checkpoint))

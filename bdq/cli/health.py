@@ -4,7 +4,7 @@ from argparse import Namespace
 from bdq.serve.addresses import DEFAULT_ADDRESS
 from bdq.serve.health import check_health
 
-from .arguments import Parser, add_tls, tls_of
+from .arguments import Output, Parser, add_tls, tls_of
 
 
 def add_arguments(parser: Parser) -> None:
@@ -19,6 +19,6 @@ def add_arguments(parser: Parser) -> None:
     add_tls(parser)
 
 
-def run(arguments: Namespace) -> None:
+def run(arguments: Namespace, output: Output) -> None:
     check_health(arguments.address.removeprefix("grpc://"), arguments.timeout, **tls_of(arguments))
-    print("SERVING")
+    output("SERVING")

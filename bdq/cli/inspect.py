@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from bdq.layout import name_of
 from bdq.spec import Spec
 
-from .arguments import Parser
+from .arguments import Output, Parser
 from .sources import add_source, open_source
 
 MOST_BINS_SHOWN = 9
@@ -15,18 +15,18 @@ def add_arguments(parser: Parser) -> None:
     add_source(parser)
 
 
-def run(arguments: Namespace) -> None:
+def run(arguments: Namespace, output: Output) -> None:
     with open_source(arguments) as actor:
         spec = actor.spec
         identity = {"digest": actor.digest, "contract": spec.contract}
     if arguments.json:
-        print(json.dumps({**identity, **spec.to_dict()}))
+        output(json.dumps({**identity, **spec.to_dict()}))
         return
     facts = {**identity, "control period": spec.control_period, **spec.provenance}
     for name, value in facts.items():
         if value is not None:
-            print(f"{name:<16}{_plain(str(value))}")
-    print(*_layout_lines(spec), sep="\n")
+            output(f"{name:<16}{_plain(str(value))}")
+    output(*_layout_lines(spec), sep="\n")
 
 
 def _layout_lines(spec: Spec) -> Iterator[str]:

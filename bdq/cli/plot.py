@@ -1,7 +1,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from .arguments import Parser
+from .arguments import Output, Parser
 
 
 def add_arguments(parser: Parser) -> None:
@@ -11,7 +11,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("--y", help="a key of metrics.jsonl, such as eval_return [return]")
 
 
-def run(arguments: Namespace) -> None:
+def run(arguments: Namespace, output: Output) -> None:
     from bdq.train.folder import Run
     from bdq.train.plot import plot
 
@@ -20,4 +20,4 @@ def run(arguments: Namespace) -> None:
         inside = sorted(file.parent for file in path.glob("*/metrics.jsonl"))
         runs += map(Run, [path] if Run(path).metrics_file.exists() or not inside else inside)
     plot(runs, arguments.out, arguments.x, arguments.y)
-    print(arguments.out)
+    output(arguments.out)

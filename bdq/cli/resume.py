@@ -1,13 +1,13 @@
 from argparse import Namespace
 
-from .arguments import Parser
+from .arguments import Output, Parser
 
 
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("run", metavar="RUN", help="the run folder")
 
 
-def run(arguments: Namespace) -> None:
+def run(arguments: Namespace, output: Output) -> None:
     from bdq.train import resume
 
-    print(resume(arguments.run).path)
+    output(resume(arguments.run).path)

@@ -2,7 +2,7 @@ from argparse import Namespace
 
 from bdq.serve.settings import ServerSettings
 
-from .arguments import Parser, add_settings, given_settings
+from .arguments import Output, Parser, add_settings, given_settings
 
 
 def add_arguments(parser: Parser) -> None:
@@ -12,8 +12,8 @@ def add_arguments(parser: Parser) -> None:
     add_settings(parser, ServerSettings, skip={"models"})
 
 
-def run(arguments: Namespace) -> None:
+def run(arguments: Namespace, output: Output) -> None:
     from bdq.serve.server import serve
 
     settings = ServerSettings.with_environment(given_settings(arguments, ServerSettings))
-    serve(settings, on_ready=lambda address: print(address, flush=True))
+    serve(settings, on_ready=output)

@@ -2,7 +2,7 @@ import json
 from argparse import Namespace
 from pathlib import Path
 
-from .arguments import Parser
+from .arguments import Output, Parser
 
 
 def add_arguments(parser: Parser) -> None:
@@ -13,9 +13,9 @@ def add_arguments(parser: Parser) -> None:
     )
 
 
-def run(arguments: Namespace) -> None:
+def run(arguments: Namespace, output: Output) -> None:
     from bdq.train.sweep import sweep
 
     for variant in sweep(arguments.file, arguments.out, arguments.address):
         mean = "failed" if variant["mean_return"] is None else f"{variant['mean_return']:.5g}"
-        print(f"{mean:>9}  {json.dumps(variant['settings'])}  {' '.join(variant['runs'])}")
+        output(f"{mean:>9}  {json.dumps(variant['settings'])}  {' '.join(variant['runs'])}")

@@ -2,7 +2,7 @@ from argparse import Namespace
 
 from bdq.train.config import Config
 
-from .arguments import Parser, add_settings, given_settings
+from .arguments import Output, Parser, add_settings, given_settings
 
 
 def add_arguments(parser: Parser) -> None:
@@ -12,8 +12,8 @@ def add_arguments(parser: Parser) -> None:
     add_settings(parser, Config, skip={"env"})
 
 
-def run(arguments: Namespace) -> None:
+def run(arguments: Namespace, output: Output) -> None:
     from bdq.train import train
 
     settings = given_settings(arguments, Config)
-    print(train(out=arguments.out, config=arguments.config, **settings).path)
+    output(train(out=arguments.out, config=arguments.config, **settings).path)

@@ -33,6 +33,7 @@ class Arm(gymnasium.Env):
         mujoco.mj_resetData(self.model, self.data)
         radius, angle = self.np_random.uniform([0.22, -0.9], [0.34, 0.9])
         self.data.qpos[3:5] = radius * np.cos(angle), radius * np.sin(angle)
+        mujoco.mj_forward(self.model, self.data)
         return self.observe(), {}
 
     def step(self, action):

@@ -27,7 +27,7 @@
       </body>
     </body>
     <body name="block" pos="0.3 0 0.02">
-      <freejoint/>
+      <joint type="free" armature="0.0005" damping="0.005"/>
       <geom type="box" size="0.02 0.02 0.02" mass="0.05" rgba="0.9 0.3 0.2 1" contype="1"/>
     </body>
   </worldbody>

@@ -3,6 +3,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -81,6 +82,15 @@ def test_eval_does_not_silently_drop_the_runs_environment_arguments(run_main, tm
     assert "--config" in run_main("eval", tmp_path, "--env", "toys:Copy-v0")[2]
     out = run_main("eval", tmp_path, "--config", tmp_path / "config.toml", "--json")[1]
     assert json.loads(out)["returns"] == [0] * 10
+
+
+def test_an_environment_in_this_folder_is_found_and_cannot_print_into_the_results(
+    tmp_path, copy_file
+):
+    (tmp_path / "mine.py").write_text("import toys\nprint('hello')\n")
+    script = Path(sys.executable).with_name("bdq")  # `python -m` would find the file by itself
+    command = [script, "eval", copy_file, "--env", "mine:Copy-v0", "--json"]
+    assert json.loads(subprocess.check_output(command, cwd=tmp_path))["mean_return"] > 4
 
 
 def test_help_imports_nothing_heavy():

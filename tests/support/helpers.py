@@ -10,7 +10,12 @@ from bdq.train.config import Config
 
 COMMAND = [sys.executable, "-m", "bdq"]
 QUICK = {"hidden": [32], "batch_size": 64, "warmup": 100, "steps_per_update": 8, "threads": 1}
-QUICK |= {"gamma": 0.0, "epsilon": 0.5, "learning_rate": (1e-2, 1e-4)}  # most toys are bandits
+QUICK |= {
+    "bins": 5,
+    "gamma": 0.0,
+    "epsilon": 0.5,
+    "learning_rate": (1e-2, 1e-4),
+}  # most toys are bandits
 
 
 def quick_train(env, out, **settings):

@@ -11,12 +11,19 @@ from helpers import config_of, spec_of
 
 STATE = spaces.Box(-1, 1, (1,))
 START = Moment(progress=0.0, step=0, updates=0, reward_scale=1.0)
-SMALL = {"preset": "paper", "hidden": [4], "head_hidden": 0, "batch_size": 1, "gamma": 0.9}
+SMALL = {
+    "preset": "paper",
+    "hidden": [4],
+    "head_hidden": 0,
+    "batch_size": 1,
+    "gamma": 0.9,
+    "knots": 0,
+}
 
 
 def agent_for(actions, masked=False, **settings):
     space = spaces.MultiDiscrete(actions) if isinstance(actions, list) else actions
-    spec = spec_of(STATE, space, masked, algo=settings.get("algo", "bdq"))
+    spec = spec_of(STATE, space, masked, algo=settings.get("algo", "bdq"), bins=5)
     config = config_of(**{**SMALL, **settings})
     return build_agent(build_policy(spec, config), spec, config)
 

@@ -105,9 +105,9 @@ def test_a_recorded_masked_evaluation_can_be_learned_from(tmp_path, masked_file,
 
 
 def test_fine_tuning_starts_from_the_earlier_policy(tmp_path, copy_run, observations):
-    run = train(Copy, tmp_path / "tuned", init=str(copy_run.path), steps=200, progress=False)
+    run = train(Copy, tmp_path / "tuned", init=copy_run, steps=200, progress=False)
     assert run.metrics()[-1]["return"] > 3  # it acts on what it knows from the first step
     tuned, earlier = run.snapshot().actor(), copy_run.snapshot().actor()
     assert (tuned.act_batch(observations) == earlier.act_batch(observations)).mean() > 0.99
     with pytest.raises(bdq.ConfigError, match="observation, action, bins differ"):
-        quick_train("CartPole-v1", tmp_path / "other", init=str(copy_run.path))
+        quick_train("CartPole-v1", tmp_path / "other", init=copy_run)

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from bdq.train.agents import build_agent, build_policy
 from bdq.train.agents.returns import lambda_returns, td_loss, td_priorities
 from helpers import config_of, spec_of
-from worked import SMALL, STATE, agent_for, learn, pin, replay_with, target_of
+from worked import SMALL, STATE, agent_for, fix, learn, pin, replay_with, target_of
 
 
 def test_equation_1_a_branch_value_is_v_plus_its_centred_advantage():
@@ -38,7 +38,7 @@ def test_equation_4_priorities_sum_absolute_errors():
     assert td_priorities(torch.tensor([[1.0, 3.0]]), torch.tensor([[2.0]])).tolist() == [2.0]
 
 
-@pytest.mark.parametrize(("branch_loss", "loss", "error"), [(True, 5.0, 4.0), (False, 1.0, 1.0)])
+@pytest.mark.parametrize(("branch_loss", "loss", "error"), [(True, 5, 4), (False, 1, 1)])
 def test_an_update_uses_equations_3_and_4(branch_loss, loss, error):
     agent = agent_for([2, 2], branch_loss=branch_loss)
     pin(agent.online, 2.0, [-1.0, 1.0, 3.0, -3.0])  # bins 0 and 0 are worth 1 and 5
@@ -100,6 +100,17 @@ def test_lambda_returns_blend_every_length_and_stop_at_an_episodes_end():
     is_step = np.array([True, True, False, True, True])  # row 2 is a truncated episode's last
     returns = lambda_returns(rewards, np.full(5, 0.5), values, is_step, decay=0.5)
     assert returns[[0, 1, 3]].tolist() == [1 + 0.5 * (10 + 12) / 2, 2 + 0.5 * 20, 3 + 0.5 * 40]
+
+
+def test_a_box_branch_follows_the_line_through_its_knots_and_categories_do_not():
+    actions = spaces.Tuple([spaces.Box(-1, 1, (1,)), spaces.Discrete(5)])
+    network = agent_for(actions, knots=3).online
+    pin(network, 0.0, [0.0] * 10)
+    fix(network.heads.knots, [-2.0, 2.0, 0.0] * 2)
+    assert network(torch.zeros(1, 1))[0, :, :5].tolist() == [
+        pytest.approx([-2.2, -0.2, 1.8, 0.8, -0.2]),
+        [0] * 5,
+    ]
 
 
 def test_the_paper_preset_has_the_published_network():

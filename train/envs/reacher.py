@@ -34,6 +34,7 @@ class Reacher(gymnasium.Env):
         radius = np.sqrt(rng.uniform(*np.square(self.arm.ring)))  # uniform over the ring's area
         angle = rng.uniform(0, 2 * np.pi)
         data.mocap_pos[0] = radius * np.cos(angle), radius * np.sin(angle), 0
+        mujoco.mj_forward(self.model, data)
         return self._observe(), {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:

@@ -1,5 +1,6 @@
 """BDQ's network: a shared trunk, one state value, and an advantage head for each branch."""
 
+import torch
 from torch import Tensor, nn
 
 from bdq.spec import Spec
@@ -9,13 +10,15 @@ from .base import Branched, QFunction, chosen
 from .grid import Grid
 from .layers import HEAD_GAIN, GroupedLinear, Linear, trunk
 
+DETAIL = 0.3  # how much more slowly a bin departs from its neighbours than they move together
+
 
 class BranchingQ(Branched, QFunction):
     def __init__(self, inputs: tuple[int, ...], spec: Spec, config: Config) -> None:
         super().__init__(spec)
         grid = self.grid
         self.trunk = trunk(inputs, config)
-        self.heads = dueling_heads(grid, config)
+        self.heads = dueling_heads(grid, config, ordered_branches(spec))
         self.branch_loss = config.branch_loss
         self.trunk_gradient = 1 / (grid.branches + 1) if config.scale_trunk_gradient else None
 
@@ -33,10 +36,17 @@ class BranchingQ(Branched, QFunction):
         return chosen(outputs, choice).mean(1, keepdim=True)  # the mean in equation 2
 
 
-def dueling_heads(grid: Grid, config: Config) -> nn.Module:
+def ordered_branches(spec: Spec) -> list[bool]:
+    """For each branch, whether its bins are points on a line and not unrelated categories."""
+    return [field.kind == "box" for field in spec.action.fields for _ in range(field.size)]
+
+
+def dueling_heads(grid: Grid, config: Config, ordered: list[bool]) -> nn.Module:
     """From the trunk to float32 V `[B, 1]` and A `[B, N, n]`."""
     if config.head_hidden:
         return HiddenHeads(config.hidden[-1], config.head_hidden, grid)
+    if config.knots and any(ordered):
+        return SmoothHeads(config.hidden[-1], grid, config.knots, ordered)
     return LinearHeads(config.hidden[-1], grid)
 
 
@@ -50,6 +60,28 @@ class LinearHeads(nn.Module):
     def forward(self, shared: Tensor) -> tuple[Tensor, Tensor]:
         # V is large beside the differences that matter: bfloat16 would round them away.
         return self.value(shared.float()), self.grid.split(self.advantages(shared).float())
+
+
+class SmoothHeads(LinearHeads):
+    """Neighbouring bins learn together: a line through a few knots, plus each bin's own detail."""
+
+    blend: Tensor
+    detail: Tensor
+
+    def __init__(self, inputs: int, grid: Grid, knots: int, ordered: list[bool]) -> None:
+        super().__init__(inputs, grid)
+        self.knots = Linear(inputs, grid.branches * knots, HEAD_GAIN)
+        counts = torch.tensor(grid.counts)[:, None, None]
+        smooth = torch.tensor(ordered)[:, None, None] & (counts > knots)
+        places = torch.arange(grid.width) * (knots - 1) / (counts - 1).clamp(min=1)
+        blend = (1 - (places - torch.arange(knots)[:, None]).abs()).clamp(min=0) * smooth
+        self.register_buffer("blend", blend, persistent=False)  # [N, knots, n]
+        self.register_buffer("detail", torch.where(smooth[:, 0], DETAIL, 1.0), persistent=False)
+
+    def forward(self, shared: Tensor) -> tuple[Tensor, Tensor]:
+        value, own = super().forward(shared)
+        knots = self.knots(shared).float().reshape(-1, *self.blend.shape[:2]).transpose(0, 1)
+        return value, own * self.detail + knots.bmm(self.blend).transpose(0, 1)
 
 
 class HiddenHeads(nn.Module):

@@ -32,7 +32,7 @@ class JointQ(Branched, QFunction):
                 f"limit is {MOST_OUTPUTS:,}. bdq needs {self.grid.total:,}"
             )
         self.trunk = trunk(inputs, config)
-        self.heads = dueling_heads(Grid((tuple(range(total)),)), config)
+        self.heads = dueling_heads(Grid((tuple(range(total)),)), config, [False])
         strides = [math.prod(counts[branch + 1 :]) for branch in range(len(counts))]
         self.register_buffer("strides", torch.tensor(strides), persistent=False)
         self.register_buffer("counts", torch.tensor(counts), persistent=False)
