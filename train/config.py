@@ -121,7 +121,7 @@ class Config(Settings):
     """The discount."""
     window: PositiveInt = Field(32, le=1024)
     """Consecutive steps replayed together: the longest return. 1 gives one-step targets."""
-    trace_decay: Share = 0.7
+    trace_decay: Share = 0.8
     """The lambda of the lambda-returns inside a window."""
     value_scale: NonNegativeFloat = 7.0
     """Rewards are scaled so that values come out near this size; 0 leaves them as they are."""
@@ -133,7 +133,7 @@ class Config(Settings):
     """How hard to hold down the values of bins that the data did not take; for logged data."""
     batch_size: PositiveInt = Field(256, le=65_536)
     """Steps in each update."""
-    learning_rate: tuple[PositiveFloat, PositiveFloat] = (2.5e-3, 1e-4)
+    learning_rate: tuple[PositiveFloat, PositiveFloat] = (2e-3, 1e-4)
     """Adam's rate at the start and at the end of the budget."""
     huber: NonNegativeFloat = 10.0
     """The error past which the loss grows linearly; 0 keeps it squared."""
