@@ -15,6 +15,7 @@ from torch import nn
 from bdq.actor import Actor
 from bdq.train import train
 from bdq.train.config import Config
+from bdq.train.dataset import DatasetTask
 from bdq.train.evaluate import evaluate_on
 from bdq.train.learner import Learner
 from bdq.train.policy import TorchActor
@@ -24,7 +25,8 @@ from .policies import WORK
 from .results import Results
 
 ENV, LOG, LARGE_LOG = "Hopper-v5", "hopper-noisy-v0", "hopper-large-v0"
-LOGGED_STEPS, NOISE, MIDDLING = 200_000, 0.3, 1_000
+LOGGED_STEPS, NOISE = 200_000, 0.3
+MIDDLING = 1_500  # a return that takes hopping: standing still pays 1,000
 os.environ["MINARI_DATASETS_PATH"] = str(WORK.absolute() / "minari")
 
 
@@ -33,7 +35,7 @@ def score(actor: Actor) -> int:
 
 
 def make_log() -> None:
-    """A policy stopped once it scores about a third of a good one, with noise on its actions."""
+    """A policy stopped once it scores under half of a good one, with noise on its actions."""
 
     def middling(learner: Learner) -> bool:
         due = learner.counters.step % 5_120 == 0
@@ -67,7 +69,6 @@ def offline(seed: int, settings: dict) -> int:
 def regression(seed: int) -> int:
     """Cloning with no bins: least squares on the logged actions, with the default's sizes."""
     torch.manual_seed(seed)
-    torch.set_num_threads(1)
     episodes = list(minari.load_dataset(LOG))
     states = torch.tensor(np.concatenate([e.observations[:-1] for e in episodes])).float()
     actions = torch.tensor(np.concatenate([e.actions for e in episodes]))
@@ -83,7 +84,7 @@ def regression(seed: int) -> int:
         optimizer.step()
 
     class Clone(Actor):
-        spec = train(out=tempfile.mkdtemp(), dataset=LOG, steps=1, progress=False).snapshot().spec
+        spec = DatasetTask(Config.resolve({}, {"dataset": LOG})).spec
 
         def act_rows(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
             return (
@@ -111,6 +112,7 @@ def loading() -> dict:
 
 
 if __name__ == "__main__":
+    torch.set_num_threads(1)
     if LOG not in minari.list_local_datasets():
         make_log()
     jobs: dict[str, tuple] = {"the log": (the_log,), "loading": (loading,)}

@@ -62,7 +62,7 @@ STUDIES = {
     ),
     "lqr": Study(
         lqr(d1=60_000, d2=100_000, d4=150_000, d16=400_000),
-        algorithms("bdq", "additive-q", bins=9, gamma=0.95, trace_decay=0.5),
+        algorithms("bdq", "additive-q", bins=17, knots=5, epsilon=0.6, gamma=0.9, trace_decay=0),
         episodes=200,
         seeds=1,
     ),

@@ -26,7 +26,7 @@ BinCount = Annotated[int, Field(ge=2, le=4096)]
 Width = Annotated[int, Field(ge=1, le=8192)]
 
 DEFAULT_STEPS = 1_000_000
-DEFAULT_UPDATES = 30_000  # on logged data
+DEFAULT_UPDATES = 10_000  # on logged data
 STEPS_PER_UPDATE = 16  # about balances simulating and learning on one core each
 FEWEST_UPDATES = 4_000  # a step budget too short for this many reuses its steps more
 UPDATES_PER_ROUND = 32
@@ -53,7 +53,7 @@ class Config(Settings):
     preset: Literal["fast", "paper"] = "fast"
     """The fast recipe, or the algorithm exactly as it was published."""
     steps: PositiveInt | None = None
-    """The budget in environment steps; 1,000,000 if no budget is given."""
+    """The budget in environment steps; 1,000,000 by default, or 10,000 updates on a dataset."""
     seconds: PositiveFloat | None = None
     """The budget in wall-clock seconds."""
     seed: NonNegativeInt = Field(0, lt=2**63)

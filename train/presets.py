@@ -63,7 +63,7 @@ ALGORITHMS: dict[str, dict[str, dict[str, Any]]] = {
 CONTINUOUS = {"wire-fit", "ddpg"}  # the algorithms that have no bins
 CONSERVATIVE = "bdq", "idq", "additive-q"  # those that can learn from logged data
 
-OFFLINE: dict[str, Any] = {"conservatism": 0.3, "bins": 9}
+OFFLINE: dict[str, Any] = {"conservatism": 0.15, "bins": 9, "trace_decay": 0.92}
 
 # For image observations, where a preset has not spoken: DQN's sizes.
 IMAGES: dict[str, Any] = {

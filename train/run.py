@@ -38,6 +38,7 @@ INHERITED |= {"normalize", "knots", "wires", "edges", "gamma", "value_scale"}
 WEIGHTS_WORTH_THREADS = 500_000
 
 
+@torch_set_up(1)
 def train(
     env: EnvSource | None = None,
     out: AnyPath | None = None,
@@ -82,6 +83,7 @@ def train(
     return run
 
 
+@torch_set_up(1)
 def resume(
     run: AnyPath,
     env: EnvSource | None = None,

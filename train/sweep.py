@@ -48,6 +48,7 @@ def sweep(file: Path, out: Path, address: str | None = None) -> list[dict[str, A
 def private_ray(local: bool) -> Iterator[None]:
     """Enter before importing Ray: no usage reports, no probes and, if `local`, only loopback."""
     switches = {"RAY_USAGE_STATS_ENABLED": "0", "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1"}
+    switches["RAY_USAGE_STATS_REPORT_URL"] = ""  # a head can report even that reports are off
     with tempfile.TemporaryDirectory() as home:
         if local:
             # Even with reports off, a new head asks three clouds' metadata services where it is,
