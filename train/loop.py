@@ -45,7 +45,7 @@ class Loop:
             finished = learner.progress >= 1
             due = counters.updates and counters.step >= counters.next_evaluation
             scores = self._score() if finished or due else {}
-            final = finished or should_stop(learner)
+            final = should_stop(learner) or finished
             self._reporter.report(loss, scores, final)
             if final or monotonic() >= save_at:
                 start = monotonic()

@@ -49,6 +49,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             parsed, results = parser.parse_args(arguments), sys.stdout
             with redirect_stdout(sys.stderr):  # whatever an environment prints is not a result
                 command.run(parsed, partial(print, file=results, flush=True))
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (Error, OSError, MemoryError) as error:
         print(f"bdq {name}: {str(error) or 'out of memory'}", file=sys.stderr)
         return 1

@@ -55,6 +55,16 @@ def test_it_acts_as_the_local_policy_does(copy_file, local, observations, way):
         policy.act(UP)
 
 
+def test_a_batch_larger_than_any_window_or_buffer(copy_file, local, observations, way):
+    rows = np.tile(observations, (1000, 1))
+    with (
+        ServerProcess(copy_file, "--max-batch", "300000", listen=way[0]) as server,
+        bdq.connect(server.address, 30, lane=way[1]) as policy,
+    ):
+        for _ in range(8):  # more than the 16 MiB of replies that we allow unacknowledged
+            assert np.array_equal(policy.act_batch(rows), local.act_batch(rows))
+
+
 def test_a_late_reply_is_never_used_for_a_later_step(copy_file, way):
     with (
         ServerProcess(copy_file, listen=way[0]) as server,
