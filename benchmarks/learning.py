@@ -33,7 +33,7 @@ def report(curves: dict[str, dict[str, list]], plot: Path) -> None:
         for method, runs in methods.items():
             ends = [run[-1] for run in runs]
             print(
-                f"{env:<16}{method:<8} median {np.median([e['return'] for e in ends]):7.0f}",
+                f"{env:<22}{method:<8} median {np.median([e['return'] for e in ends]):7.0f}",
                 f"of {[round(e['return']) for e in ends]},",
                 f"{np.mean([e['step'] for e in ends]):,.0f} steps,",
                 f"jump {np.mean([e['jump'] for e in ends]):.0%}",
