@@ -68,6 +68,11 @@ class Layout:
         return bool(self.fields[0].path)
 
     @cached_property
+    def whole(self) -> np.ndarray:
+        """For each value of the flat row, whether it is a whole number."""
+        return np.repeat([f.whole for f in self.fields], [f.size for f in self.fields])
+
+    @cached_property
     def is_image(self) -> bool:
         field = self.fields[0]
         sides = sum(length >= MIN_IMAGE_SIDE for length in field.shape)

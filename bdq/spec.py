@@ -92,6 +92,10 @@ class Spec:
             raise InputError("mask must hold only true and false, or 1 and 0")
         return allowed
 
+    def split_mask(self, mask: np.ndarray) -> list[np.ndarray]:
+        """One flat mask as each branch's flags."""
+        return np.split(mask, np.cumsum(self.bin_counts)[:-1])
+
     def fault(self, observation: np.ndarray, mask: np.ndarray | None) -> str:
         """Why one flat observation and its mask have no action."""
         values = observation.ravel()
@@ -106,7 +110,7 @@ class Spec:
                         f"expected a whole number from {low:.0f} to {high:.0f}"
                     )
         if mask is not None:
-            for branch, flags in enumerate(np.split(mask, np.cumsum(self.bin_counts)[:-1])):
+            for branch, flags in enumerate(self.split_mask(mask)):
                 if not flags.any():
                     return f"the mask forbids every bin of {self.action.label(branch)}"
         return "the network's values for this observation are not finite"

@@ -215,8 +215,7 @@ class Client(Actor):
         except InputError as error:
             raise ConfigError(f"the fallback does not fit: {error}") from None
         low, high = (bound.astype(np.float32) for bound in self.spec.action_bounds)
-        whole = np.repeat([f.whole for f in layout.fields], [f.size for f in layout.fields])
-        inside = (low <= row) & (row <= high) & ~(whole & (row != row.round()))
+        inside = (low <= row) & (row <= high) & ~(layout.whole & (row != row.round()))
         if not inside.all():
             label = layout.label(int(inside.argmin()))
             raise ConfigError(f"the fallback does not fit: {label} is outside the action space")

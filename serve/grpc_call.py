@@ -65,7 +65,7 @@ class GrpcConnection:
                     data = data[room:]
                 else:
                     self._trade(deadline)
-            while not (end := self._holds_message()):
+            while not (end := self._message_end()):
                 self._trade(deadline)
             reply = bytes(self._inbox[PREFIX.size : end])  # not compressed: we offer no encoding
             del self._inbox[:end]
@@ -116,7 +116,7 @@ class GrpcConnection:
             self._link.close()
         self._link = self._stream = self._asked_at = None
 
-    def _holds_message(self) -> int:
+    def _message_end(self) -> int:
         """Where the first message in the inbox ends, or 0 if it has not all arrived."""
         if len(self._inbox) < PREFIX.size:
             return 0
@@ -165,7 +165,7 @@ class GrpcConnection:
     def _end(self, trailers: dict) -> None:
         """Raise the status that ended our stream, unless its reply came first."""
         self.cancel()
-        if not self._holds_message():
+        if not self._message_end():
             code = int(trailers.get("grpc-status", 0)) or UNAVAILABLE
             message = unquote(trailers.get("grpc-message", "the stream ended with no reply"))
             raise ConnectionError(message) if code == UNAVAILABLE else error_of(code, message)

@@ -16,10 +16,8 @@ class Explorer(TorchActor):
         super().__init__(policy, spec)
         self._config = config
         self._low, self._high = (bound.astype(np.float32) for bound in spec.action_bounds)
-        fields = spec.action.fields
-        continuous = np.repeat([not f.whole for f in fields], [f.size for f in fields])
         # Noise would leave the bins that a mask speaks of.
-        self._noisy = continuous & bool(config.noise) & (not spec.masked)
+        self._noisy = ~spec.action.whole & bool(config.noise) & (not spec.masked)
         self._spread = self._noisy * config.noise * (self._high / 2 - self._low / 2)
 
     def explore(

@@ -33,7 +33,7 @@ def random_action(
     if not spec.bins:
         return rng.uniform(*spec.action_bounds).astype(np.float32)
     flags = np.ones(sum(spec.bin_counts), bool) if mask is None else mask
-    allowed = np.split(flags, np.cumsum(spec.bin_counts)[:-1])
+    allowed = spec.split_mask(flags)
     if not all(map(np.any, allowed)):
         return None
     picks = (

@@ -14,7 +14,7 @@ from .branching import dueling_heads
 from .grid import Grid
 from .layers import trunk
 
-MOST_OUTPUTS = 250_000  # a round of updates then takes about 3 GB
+MOST_OUTPUTS = 250_000  # each pass over 512 rows then makes arrays of half a gigabyte
 
 
 class JointQ(Branched, QFunction):
