@@ -143,6 +143,8 @@ class Config(Settings):
     """How far the target network moves to the online one in each target_interval."""
     target_interval: PositiveInt = 1
     """Updates between two moves of the target network."""
+    averaged_updates: NonNegativeInt = 1_000
+    """The saved policy averages the weights of about this many updates; 0 saves the newest."""
 
     @field_validator("algo")
     @classmethod

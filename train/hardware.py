@@ -29,9 +29,7 @@ def learning_dtype(config: Config, device: torch.device) -> torch.dtype:
     """bfloat16 where the processor multiplies it natively; emulated, it is the slower."""
     has = torch.cpu.get_capabilities()
     native = device.type == "cpu" and (has.get("avx512_bf16") or has.get("amx_bf16"))
-    # Its 8 bits would lose an observation that is not centred.
-    wanted = config.precision == "auto" and config.normalize
-    return torch.bfloat16 if native and wanted else torch.float32
+    return torch.bfloat16 if native and config.precision == "auto" else torch.float32
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """All that a run has learned and counted: what a checkpoint holds, and resuming restores."""
 
+import copy
 import math
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -11,17 +12,19 @@ from bdq.errors import ConfigError, ModelError, TrainingError
 from bdq.spec import Spec
 
 from .agents import build_agent, build_policy
-from .agents.base import Moment
+from .agents.base import Moment, pull
 from .archive import read_archive
 from .config import UPDATES_PER_ROUND, Config
 from .folder import Run
 from .hardware import learning_device
+from .policy import Policy
 from .replay import Replay, Rollout
 from .snapshot import Snapshot
 from .statistics import Statistics
 
 SAMPLE_ROWS = 1_024  # kept with a policy, unless they would pass SAMPLE_BYTES
 SAMPLE_BYTES = 2**20
+AVERAGED_SHARE = 0.1  # at most, of the updates so far: a young run changes too quickly for more
 
 
 @dataclass
@@ -34,12 +37,13 @@ class Counters:
 
 
 class Learner:
+    """`agent.policy` learns and explores. `policy`, its running average, is the run's result."""
+
     def __init__(self, spec: Spec, config: Config, stacked_frames: int = 0) -> None:
         assert config.rollout
         self.spec, self.config = spec, config
         device = learning_device(config, spec.observation.is_image)
-        self.policy = build_policy(spec, config).to(device)
-        self.agent = build_agent(self.policy, spec, config)
+        self._begin_with(build_policy(spec, config).to(device))
         self.replay = Replay(
             spec,
             config.replay_size,
@@ -51,6 +55,12 @@ class Learner:
         self.statistics = Statistics(spec.observation)
         self.rng = np.random.default_rng(config.seed)
         self.counters = Counters()
+
+    def _begin_with(self, policy: Policy) -> None:
+        self.agent = build_agent(policy, self.spec, self.config)
+        self.policy = policy
+        if self.config.averaged_updates:
+            self.policy = Policy(policy.features, copy.deepcopy(policy.network))
 
     @property
     def progress(self) -> float:
@@ -84,6 +94,8 @@ class Learner:
                     f"stopped at step {counters.step:,}: the loss is not finite. Try a lower "
                     "learning_rate, or normalize and value_scale"
                 )
+            if span := min(config.averaged_updates, AVERAGED_SHARE * counters.updates):
+                pull(self.policy.network, self.agent.policy.network, -math.expm1(-updates / span))
         return loss
 
     def snapshot(self, eval_return: float | None = None) -> Snapshot:
@@ -130,12 +142,13 @@ class Learner:
             self.policy.load_state_dict(snapshot.policy.state_dict())
         except RuntimeError:
             raise ConfigError(f"cannot start from {earlier.path}: its network differs") from None
-        self.agent = build_agent(self.policy, self.spec, self.config)  # so that targets match
+        self._begin_with(self.policy)
         self.statistics.restore(read_archive(earlier.latest_file, "statistics")[1]["statistics"])
 
     def restore(self, path: Path) -> None:
-        description, parts = read_archive(path, "agent", "replay", "statistics")
+        description, parts = read_archive(path, "policy", "agent", "replay", "statistics")
         try:
+            self.policy.restore(parts["policy"])
             self.agent.restore(parts["agent"])
             self.replay.restore(parts["replay"])
             self.statistics.restore(parts["statistics"])

@@ -38,6 +38,12 @@ class Policy(nn.Module):
             return flaw
         return flaw + nan_unless(self.network.grid.leaves_a_choice(mask))
 
+    def state(self) -> dict[str, np.ndarray]:
+        return {name: value.numpy(force=True) for name, value in self.state_dict().items()}
+
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        self.load_state_dict({name: torch.from_numpy(array) for name, array in state.items()})
+
     def tensors(self, observations: np.ndarray, masks: np.ndarray | None) -> tuple[Tensor, ...]:
         """Arrays as the arguments of `forward`."""
         device = self.device

@@ -4,7 +4,6 @@ from typing import Any
 
 # Tavakoli, Pardo and Kormushev (2018).
 BRANCHING_PAPER: dict[str, Any] = {
-    "precision": "float32",
     "bins": 33,
     "bin_power": 1.0,
     "hidden": [512, 256],
@@ -29,6 +28,7 @@ BRANCHING_PAPER: dict[str, Any] = {
     "max_grad_norm": 10,
     "target_rate": 1,
     "target_interval": 1_000,
+    "averaged_updates": 0,
 }
 
 # Lillicrap and others (2016), with the Gaussian noise that the BDQ paper explores with.

@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from bdq.errors import ModelError
 from bdq.spec import Spec
 
 from .agents import build_policy
-from .archive import Parts, read_archive, write_archive
+from .archive import read_archive, write_archive
 from .config import Config
 from .policy import Policy, TorchActor
 
@@ -39,7 +38,7 @@ class Snapshot:
             path,
             {"spec": self.spec.to_dict(), "config": self.config.model_dump(), **(more or {})},
             {
-                "policy": {k: v.numpy(force=True) for k, v in self.policy.state_dict().items()},
+                "policy": self.policy.state(),
                 "samples": {name: rows for name, rows in samples.items() if rows is not None},
                 **parts,
             },
@@ -52,13 +51,9 @@ class Snapshot:
         config = Config.parse(description["config"])
         policy = build_policy(spec, config)
         try:
-            policy.load_state_dict(_tensors(parts, "policy"))
+            policy.restore(parts["policy"])
             observations = parts["samples"]["observations"]
             masks = parts["samples"]["masks"] if spec.masked else None
         except (RuntimeError, KeyError) as error:
             raise ModelError(f"{path} is damaged: {error}") from None
         return cls(policy.eval(), spec, config, observations, masks)
-
-
-def _tensors(parts: Parts, part: str) -> dict[str, torch.Tensor]:
-    return {name: torch.from_numpy(array) for name, array in parts[part].items()}

@@ -65,7 +65,7 @@ class Task:
         """A new run starts with an empty replay."""
 
     def experience(self, learner: Learner, stack: ExitStack) -> Source:
-        config, policy = self.config, learner.policy
+        config, policy = self.config, learner.agent.policy
         acting = copy.deepcopy(policy).cpu() if self.workers else policy
         first_seed = _seed(config.seed, learner.counters.step, 0)
 

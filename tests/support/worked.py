@@ -13,6 +13,7 @@ STATE = spaces.Box(-1, 1, (1,))
 START = Moment(progress=0.0, step=0, updates=0, reward_scale=1.0)
 SMALL = {
     "preset": "paper",
+    "precision": "float32",
     "hidden": [4],
     "head_hidden": 0,
     "batch_size": 1,
@@ -35,9 +36,8 @@ def fix(layer, outputs):
     layer.bias.copy_(torch.tensor(outputs).view_as(layer.bias))
 
 
-def pin(network, value, advantages):
-    fix(network.heads.value, [value])
-    fix(network.heads.advantages, advantages)
+def pin(network, value, advantages, knots=()):
+    fix(network.heads.outputs, [value, *advantages, *knots])
 
 
 def replay_with(agent, choice, reward, terminated=False, next_mask=()):

@@ -16,10 +16,10 @@ from bdq.train.networks import wires
 from bdq.train.simulators import EnvGroup
 from helpers import config_of, quick_train
 from toys import Copy, Masked, Spot, Toy
-from worked import agent_for, fix, learn, pin, replay_with, target_of
+from worked import agent_for, fix, learn, replay_with, target_of
 
 LINE = spaces.Box(-2, 2, (1,))
-UNPUBLISHED = {"preset": "fast", "window": 1, "huber": 0, "precision": "float32"}
+UNPUBLISHED = {"preset": "fast", "window": 1, "huber": 0}
 BINNED = ["idq", "dueling-ddqn", "additive-q", "factored-pg"]
 
 
@@ -43,12 +43,22 @@ def test_idq_gives_each_branch_its_own_target_and_its_own_weights():
 
 def test_dueling_ddqn_values_each_joint_action():
     agent = agent_for([2, 3], masked=True, algo="dueling-ddqn")
-    pin(agent.online, 10.0, [0.0, 1.0, 9.0, 3.0, 5.0, 0.0])  # Q is 7 more; (1, 1) is second best
-    pin(agent.target, 20.0, [6.0, 0.0, 0.0, 0.0, 0.0, 0.0])
+    fix(agent.online.state_value, [10.0])
+    fix(agent.online.advantages, [0.0, 1, 9, 3, 5, 0])  # Q is 7 more; (1, 1) is second best
+    fix(agent.target.state_value, [20.0])
+    fix(agent.target.advantages, [6.0, 0, 0, 0, 0, 0])
     mask = [1, 1, 1, 1, 0]
     assert agent.policy(torch.zeros(1, 1), torch.tensor([mask]) > 0)[1].tolist() == [[1, 1]]
     replay = replay_with(agent, [1, 0], 1.0, next_mask=mask)
     assert learn(agent, replay) == pytest.approx((1 + 0.9 * 19 - 10) ** 2)
+
+
+@pytest.mark.parametrize("head_hidden", [0, 8])
+def test_dueling_ddqn_values_one_choice_as_it_does_among_all(head_hidden):
+    network = agent_for([2, 3], algo="dueling-ddqn", head_hidden=head_hidden).online
+    features, choices = torch.tensor([[1.0], [-2.0]]), torch.tensor([[1, 0], [0, 2]])
+    among_all = network.value(network(features), choices)
+    assert torch.allclose(network.value_at(features, choices), among_all, atol=1e-7)
 
 
 def test_dueling_ddqn_refuses_with_the_count():

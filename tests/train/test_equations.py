@@ -8,7 +8,7 @@ from gymnasium import spaces
 from bdq.train.agents import build_agent, build_policy
 from bdq.train.agents.returns import lambda_returns, td_loss, td_priorities
 from helpers import config_of, spec_of
-from worked import SMALL, STATE, agent_for, fix, learn, pin, replay_with, target_of
+from worked import SMALL, STATE, agent_for, learn, pin, replay_with, target_of
 
 
 def test_equation_1_a_branch_value_is_v_plus_its_centred_advantage():
@@ -63,13 +63,13 @@ def test_the_target_network_is_copied_every_interval():
     agent = agent_for([2])
     replay = replay_with(agent, [0], 1.0)
     learn(agent, replay, done=998)
-    assert not torch.equal(agent.target.heads.value.bias, agent.online.heads.value.bias)
+    assert not torch.equal(agent.target.heads.outputs.bias, agent.online.heads.outputs.bias)
     learn(agent, replay, done=999)
-    assert torch.equal(agent.target.heads.value.bias, agent.online.heads.value.bias)
+    assert torch.equal(agent.target.heads.outputs.bias, agent.online.heads.outputs.bias)
 
 
 def test_each_gradient_tensor_is_clipped_on_its_own():
-    agent = agent_for([2])
+    agent = agent_for([2], head_hidden=8)
     learn(agent, replay_with(agent, [0], 1e4))
     heads = agent.online.heads
     assert heads.value.bias.grad.norm().item() == pytest.approx(10)
@@ -105,8 +105,7 @@ def test_lambda_returns_blend_every_length_and_stop_at_an_episodes_end():
 def test_a_box_branch_follows_the_line_through_its_knots_and_categories_do_not():
     actions = spaces.Tuple([spaces.Box(-1, 1, (1,)), spaces.Discrete(5)])
     network = agent_for(actions, knots=3).online
-    pin(network, 0.0, [0.0] * 10)
-    fix(network.heads.knots, [-2.0, 2.0, 0.0] * 2)
+    pin(network, 0.0, [0.0] * 10, knots=[-2.0, 2.0, 0.0] * 2)
     assert network(torch.zeros(1, 1))[0, :, :5].tolist() == [
         pytest.approx([-2.2, -0.2, 1.8, 0.8, -0.2]),
         [0] * 5,

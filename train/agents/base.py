@@ -17,7 +17,9 @@ from ..policy import Policy
 from ..replay import Replay, Windows
 from .returns import lambda_returns
 
-CHUNK_ROWS = 512  # a pass over more rows than this falls out of the cache
+# A pass over more rows, or over more values of observations, falls out of the cache.
+CHUNK_ROWS = 512
+CHUNK_VALUES = 2**20
 
 
 class Moment(NamedTuple):
@@ -40,6 +42,13 @@ class Lesson(NamedTuple):
 
     def take(self, rows: Tensor) -> list[Tensor]:
         return [x.index_select(0, rows) for x in (self.features, self.choices, self.targets)]
+
+
+@torch.no_grad()
+def pull(behind: nn.Module, ahead: nn.Module, share: float) -> None:
+    """Move one network's weights this share of the way to another's."""
+    for weight, goal in zip(behind.parameters(), ahead.parameters(), strict=True):
+        weight.lerp_(goal, share)
 
 
 class Agent(nn.Module, ABC):
@@ -109,14 +118,11 @@ class Agent(nn.Module, ABC):
                     gradient.mul_(limit / norm)
         self.optimizer.step()
 
-    @torch.no_grad()
     def _follow(self, target: nn.Module, online: nn.Module, done: int, updates: int) -> None:
         """Move a target network as far as `updates` more updates call for."""
         interval = self.config.target_interval
         if moves := (done + updates) // interval - done // interval:
-            share = 1 - (1 - self.config.target_rate) ** moves
-            for behind, ahead in zip(target.parameters(), online.parameters(), strict=True):
-                behind.lerp_(ahead, share)
+            pull(target, online, 1 - (1 - self.config.target_rate) ** moves)
 
     def _draw(self, replay: Replay, updates: int, rng: np.random.Generator) -> Windows:
         window = self.config.window
@@ -128,13 +134,17 @@ class Agent(nn.Module, ABC):
         config = self.config
         for group in self.optimizer.param_groups:
             group["lr"] = group["share"] * between(config.learning_rate, moment.progress)
-        pieces = self._rows(windows.observations).split(CHUNK_ROWS)
-        features = torch.cat([self.policy.features(piece).to(self.dtype) for piece in pieces])
+        observations = self._rows(windows.observations)
+        features = observations.new_empty(
+            len(observations), *self.policy.features.shape, dtype=self.dtype
+        )
+        for chunk in self._chunks(0, len(features)):
+            features[chunk] = self.policy.features(observations[chunk])
         masks = self._rows(windows.masks) if self.spec.masked else None
 
         length, count = windows.rows.shape
         # No return ends at a window's first row, so that row needs no value.
-        chunks = [slice(row, row + CHUNK_ROWS) for row in range(count, len(features), CHUNK_ROWS)]
+        chunks = self._chunks(count, len(features))
         later = torch.cat(
             [self._state_values(features[c], None if masks is None else masks[c]) for c in chunks]
         ).numpy(force=True)
@@ -156,6 +166,10 @@ class Agent(nn.Module, ABC):
             masks,
             steps,
         )
+
+    def _chunks(self, start: int, stop: int) -> list[slice]:
+        size = min(CHUNK_ROWS, max(CHUNK_VALUES // self.spec.observation.size, 1))
+        return [slice(row, row + size) for row in range(start, stop, size)]
 
     def _batches(self, lesson: Lesson, count: int, rng: np.random.Generator) -> Iterator[Tensor]:
         """`count` shuffled batches of rows. All have one size, which kernels are built for."""

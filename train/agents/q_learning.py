@@ -37,25 +37,34 @@ class QLearning(Agent):
         losses = []
         for rows in self._batches(lesson, updates, rng):
             features, choices, targets = lesson.take(rows)
-            outputs = online(features)
-            values = online.value(outputs, choices)
+            values, penalty = self._judge(features, choices)
             weights = None
             if replay.alpha:
                 drawn = windows.rows[0, rows.numpy(force=True)]
                 weights = values.new_tensor(replay.importance_weights(drawn, beta))
                 replay.prioritise(drawn, td_priorities(values, targets).numpy(force=True))
-            losses.append(td_loss(values, targets, weights, config.huber))
-            if config.conservatism:
-                losses[-1] = losses[-1] + config.conservatism * self._unlogged(outputs, choices)
+            loss = td_loss(values, targets, weights, config.huber)
+            losses.append(loss if penalty is None else loss + penalty)
             self._descend(losses[-1])
         self._follow(self.target, online, moment.updates, updates)
         return torch.stack(losses).mean().item()
 
-    def _unlogged(self, outputs: Tensor, choices: Tensor) -> Tensor:
-        assert self.online.grid is not None
-        return conservative_loss(self.online.grid.allowed_only(outputs, None), choices)
+    def _judge(self, features: Tensor, choices: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The values of the choices and, for logged data, the penalty on the other bins."""
+        online = self.online
+        if not self.config.conservatism:
+            return online.value_at(features, choices), None
+        assert online.grid is not None
+        outputs = online(features)
+        penalty = conservative_loss(online.grid.allowed_only(outputs, None), choices)
+        return online.value(outputs, choices), self.config.conservatism * penalty
 
     def _state_values(self, features: Tensor, masks: Tensor | None) -> Tensor:
-        outputs = self.target(features)
-        judged = self.online(features) if self.config.double_q else outputs
-        return self.target.bootstrap(outputs, self.target.greedy(judged, masks))  # equation 2
+        """Equation 2."""
+        target = self.target
+        if self.config.double_q:
+            values = target.value_at(features, target.greedy(self.online(features), masks))
+        else:
+            outputs = target(features)
+            values = target.value(outputs, target.greedy(outputs, masks))
+        return target.bootstrap(values)

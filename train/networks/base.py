@@ -39,9 +39,13 @@ class QFunction(Network):
     def value(self, outputs: Tensor, choice: Tensor) -> Tensor:
         """`[B, columns]`."""
 
-    def bootstrap(self, outputs: Tensor, choice: Tensor) -> Tensor:
-        """`[B, columns]`, or `[B, 1]` for one target that all columns share."""
-        return self.value(outputs, choice)
+    def value_at(self, features: Tensor, choice: Tensor) -> Tensor:
+        """The same from features, which a network may find without computing every output."""
+        return self.value(self(features), choice)
+
+    def bootstrap(self, values: Tensor) -> Tensor:
+        """From the next state's values: `[B, columns]`, or `[B, 1]` for one shared target."""
+        return values
 
 
 class Branched(Network):

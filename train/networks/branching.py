@@ -30,10 +30,11 @@ class BranchingQ(Branched, QFunction):
         return value.unsqueeze(2) + self.grid.centred(advantages)  # equation 1
 
     def value(self, outputs: Tensor, choice: Tensor) -> Tensor:
-        return chosen(outputs, choice) if self.branch_loss else self.bootstrap(outputs, choice)
+        values = chosen(outputs, choice)
+        return values if self.branch_loss else values.mean(1, keepdim=True)
 
-    def bootstrap(self, outputs: Tensor, choice: Tensor) -> Tensor:
-        return chosen(outputs, choice).mean(1, keepdim=True)  # the mean in equation 2
+    def bootstrap(self, values: Tensor) -> Tensor:
+        return values.mean(1, keepdim=True)  # the mean in equation 2
 
 
 def ordered_branches(spec: Spec) -> list[bool]:
@@ -51,15 +52,17 @@ def dueling_heads(grid: Grid, config: Config, ordered: list[bool]) -> nn.Module:
 
 
 class LinearHeads(nn.Module):
-    def __init__(self, inputs: int, grid: Grid) -> None:
+    """One product gives V, then every bin's advantage, then any `more` outputs."""
+
+    def __init__(self, inputs: int, grid: Grid, more: int = 0) -> None:
         super().__init__()
-        self.grid = grid
-        self.value = Linear(inputs, 1, HEAD_GAIN)
-        self.advantages = Linear(inputs, grid.total, HEAD_GAIN)
+        self.grid, self.sizes = grid, [1, grid.total, more]
+        self.outputs = Linear(inputs, sum(self.sizes), HEAD_GAIN)
 
     def forward(self, shared: Tensor) -> tuple[Tensor, Tensor]:
-        # V is large beside the differences that matter: bfloat16 would round them away.
-        return self.value(shared.float()), self.grid.split(self.advantages(shared).float())
+        # V is large beside the differences that matter: they must be added in float32.
+        value, advantages, _ = self.outputs(shared).float().split(self.sizes, 1)
+        return value, self.grid.split(advantages)
 
 
 class SmoothHeads(LinearHeads):
@@ -69,8 +72,7 @@ class SmoothHeads(LinearHeads):
     detail: Tensor
 
     def __init__(self, inputs: int, grid: Grid, knots: int, ordered: list[bool]) -> None:
-        super().__init__(inputs, grid)
-        self.knots = Linear(inputs, grid.branches * knots, HEAD_GAIN)
+        super().__init__(inputs, grid, grid.branches * knots)
         counts = torch.tensor(grid.counts)[:, None, None]
         smooth = torch.tensor(ordered)[:, None, None] & (counts > knots)
         places = torch.arange(grid.width) * (knots - 1) / (counts - 1).clamp(min=1)
@@ -79,9 +81,9 @@ class SmoothHeads(LinearHeads):
         self.register_buffer("detail", torch.where(smooth[:, 0], DETAIL, 1.0), persistent=False)
 
     def forward(self, shared: Tensor) -> tuple[Tensor, Tensor]:
-        value, own = super().forward(shared)
-        knots = self.knots(shared).float().reshape(-1, *self.blend.shape[:2]).transpose(0, 1)
-        return value, own * self.detail + knots.bmm(self.blend).transpose(0, 1)
+        value, own, knots = self.outputs(shared).float().split(self.sizes, 1)
+        lines = knots.reshape(-1, *self.blend.shape[:2]).transpose(0, 1).bmm(self.blend)
+        return value, lines.transpose(0, 1).addcmul(self.grid.split(own), self.detail)
 
 
 class HiddenHeads(nn.Module):

@@ -4,15 +4,14 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from bdq.errors import ConfigError
 from bdq.spec import Spec
 
 from ..config import Config
 from .base import Branched, QFunction, lead
-from .branching import dueling_heads
-from .grid import Grid
-from .layers import trunk
+from .layers import HEAD_GAIN, Linear, stack, trunk
 
 MOST_OUTPUTS = 250_000  # each pass over 512 rows then makes arrays of half a gigabyte
 
@@ -32,15 +31,17 @@ class JointQ(Branched, QFunction):
                 f"limit is {MOST_OUTPUTS:,}. bdq needs {self.grid.total:,}"
             )
         self.trunk = trunk(inputs, config)
-        self.heads = dueling_heads(Grid((tuple(range(total)),)), config, [False])
+        widths = [config.hidden[-1], *filter(None, [config.head_hidden])]
+        self.value_hidden, self.advantage_hidden = stack(widths, False), stack(widths, False)
+        self.state_value = Linear(widths[-1], 1, HEAD_GAIN)
+        self.advantages = Linear(widths[-1], total, HEAD_GAIN)
         strides = [math.prod(counts[branch + 1 :]) for branch in range(len(counts))]
         self.register_buffer("strides", torch.tensor(strides), persistent=False)
         self.register_buffer("counts", torch.tensor(counts), persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
-        value, advantages = self.heads(self.trunk(features))
-        advantages = advantages.squeeze(1)
-        return advantages + (value - advantages.sum(1, keepdim=True) / advantages.shape[1])
+        base, hidden = self._streams(features)
+        return self.advantages(hidden).float().add_(base)
 
     def greedy(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
         return (
@@ -50,8 +51,23 @@ class JointQ(Branched, QFunction):
     def value(self, outputs: Tensor, choice: Tensor) -> Tensor:
         return outputs.gather(1, (choice * self.strides).sum(1, keepdim=True))
 
+    def value_at(self, features: Tensor, choice: Tensor) -> Tensor:
+        """From one row of the last layer for each choice, in place of all of its rows."""
+        base, hidden = self._streams(features)
+        rows = (choice * self.strides).sum(1)
+        weights, biases = (x.index_select(0, rows) for x in self.advantages.parameters())
+        return base + ((hidden * weights).sum(1) + biases).unsqueeze(1)
+
     def margins(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
         return lead(self._allowed_only(outputs, mask)).unsqueeze(1)
+
+    def _streams(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """V less the mean advantage, and what the advantages are a linear function of."""
+        shared = self.trunk(features)
+        hidden = self.advantage_hidden(shared)
+        weight, bias = (x.sum(0, keepdim=True) / len(x) for x in self.advantages.parameters())
+        mean = functional.linear(hidden.float(), weight, bias)
+        return self.state_value(self.value_hidden(shared).float()) - mean, hidden
 
     def _allowed_only(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
         if mask is None:
