@@ -5,6 +5,7 @@ import itertools
 import json
 import sys
 import tempfile
+import timeit
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bdq.train import train
+from bdq.train.agents.base import Moment
+from bdq.train.config import UPDATES_PER_ROUND
+from bdq.train.hardware import torch_set_up
+from bdq.train.learner import Learner
 from bdq.train.plot import draw_curves, save_figure
 from bdq.train.presets import ALGORITHMS
 
@@ -21,6 +26,7 @@ from .results import Results
 
 HELD_OUT = 9_000  # the first seed of the scored episodes
 LQR_STEPS = 50
+CURVE_POINTS = 25  # at most
 
 
 class Study(NamedTuple):
@@ -34,13 +40,6 @@ def algorithms(*names: str, **shared: Any) -> dict[str, dict[str, Any]]:
     return {name: {"algo": name, **shared} for name in names}
 
 
-def reachers(steps: int) -> dict[str, dict[str, Any]]:
-    return {
-        f"{n} joints, {bins} bins": {"env": f"bdq/Reacher{n}DOF-v0", "bins": bins, "steps": steps}
-        for n, bins in itertools.product((3, 4, 5), (5, 9))
-    }
-
-
 def lqr(**steps: int) -> dict[str, dict[str, Any]]:
     return {
         f"{size[1:]}-D": {
@@ -52,7 +51,8 @@ def lqr(**steps: int) -> dict[str, dict[str, Any]]:
     }
 
 
-ON_THE_GRID = algorithms("bdq", "dueling-ddqn", double_q=True, steps_per_update=16)
+ONE_STEP = {"gamma": 0.95, "trace_decay": 0}
+ON_THE_GRID = algorithms("bdq", "dueling-ddqn", double_q=True, steps_per_update=32, batch_size=128)
 STUDIES = {
     "pendulum": Study(
         {"InvertedPendulum": {"env": "InvertedPendulum-v5", "steps": 100_000}},
@@ -61,39 +61,56 @@ STUDIES = {
         seeds=1,
     ),
     "lqr": Study(
-        lqr(d1=60_000, d2=100_000, d4=150_000, d16=400_000),
-        algorithms("bdq", "additive-q", bins=17, knots=5, epsilon=0.6, gamma=0.9, trace_decay=0),
+        lqr(d1=60_000, d2=100_000, d4=250_000, d16=700_000),
+        algorithms("bdq", "additive-q", bins=17, knots=5, epsilon=0.35, **ONE_STEP),
         episodes=200,
-        seeds=1,
     ),
     "lqr-wires": Study(
         lqr(d1=60_000, d2=100_000),
-        algorithms("wire-fit", gamma=0.95, trace_decay=0.5),
+        algorithms("wire-fit", wires=24, noise=0.5, **ONE_STEP),
         episodes=200,
-        seeds=1,
     ),
-    "update-cost": Study(reachers(2_024), ON_THE_GRID, episodes=1, seeds=1),
-    "reachers": Study(reachers(150_000), ON_THE_GRID, episodes=100),
+    "reachers": Study(
+        {
+            f"{joints} joints, {bins} bins": {
+                "env": f"bdq/Reacher{joints}DOF-v0",
+                "bins": bins,
+                "steps": 100_000 if bins**joints < 10_000 else 40_000,
+            }
+            for bins, joints in itertools.product((5, 9), (3, 4, 5))
+        },
+        ON_THE_GRID,
+        episodes=100,
+    ),
     "baselines": Study(
         {
-            n: {"env": f"{n}-v5", "steps": 400_000}
+            n: {"env": f"{n}-v5", "steps": 150_000}
             for n in ("Reacher", "Hopper", "Walker2d", "Humanoid")
         },
         algorithms("bdq", "idq", "ddpg"),
         episodes=10,
     ),
     "asteroids": Study(
-        {"Asteroids": {"algo": "additive-q", "steps": 300_000, "eval_episodes": 2}},
+        {"Asteroids": {"algo": "additive-q", "steps": 50_000, "eval_episodes": 0}},
         {"joint": {"env": "bdq/Asteroids-v0"}, "factored": {"env": "bdq/AsteroidsFactored-v0"}},
         episodes=10,
     ),
 }
 
 
+@torch_set_up(1)
+def update_seconds(learner: Learner) -> float:
+    """With its targets, and with no simulating: the quickest of three rounds."""
+    arguments = learner.replay, UPDATES_PER_ROUND, Moment(1, 0, 0, 1), learner.rng
+    rounds = timeit.repeat(lambda: learner.agent.learn(*arguments), number=1, repeat=3)
+    return min(rounds) / UPDATES_PER_ROUND
+
+
 def measure(settings: dict[str, Any], episodes: int) -> dict[str, Any]:
     """Train on one core, then play the best policy on held-out seeds."""
+    learners: list[Learner] = []
     with tempfile.TemporaryDirectory() as folder:
-        run = train(out=folder, threads=1, progress=False, **settings)
+        run = train(out=folder, threads=1, progress=False, callback=learners.append, **settings)
         rows, actor = run.metrics(), run.snapshot().actor()
     env: Any = gymnasium.make(settings["env"], **settings.get("env_args", {}))
     total, steps, shots = 0.0, 0, 0
@@ -107,14 +124,13 @@ def measure(settings: dict[str, Any], episodes: int) -> dict[str, Any]:
             if "Asteroids" in settings["env"]:
                 joint = env.get_wrapper_attr("func")(action) if np.ndim(action) else action
                 shots += "FIRE" in env.unwrapped.get_action_meanings()[joint]
-    learning = [row for row in rows if row["updates"]]
-    seconds, updates = (learning[-1][key] - learning[0][key] for key in ("seconds", "updates"))
     result = {
         "return": total / episodes,
         "length": steps / episodes,
         "seconds": rows[-1]["seconds"],
     }
-    result["ms an update"] = 1000 * seconds / updates  # with its share of simulating
+    if "DOF" in settings["env"]:
+        result["ms an update"] = 1000 * update_seconds(learners[0])
     if "Asteroids" in settings["env"]:
         result["share of steps firing"] = shots / steps
     if "LQR" in settings["env"]:
@@ -125,7 +141,8 @@ def measure(settings: dict[str, Any], episodes: int) -> dict[str, Any]:
         ]
         result["cost / optimum"] = -total / optimum
         result["doing nothing / optimum"] = np.square(drifts).sum() / optimum
-    curve = [(row["step"], round(row["return"], 2)) for row in rows[::8] if "return" in row]
+    curve = [(row["step"], round(row["return"], 2)) for row in rows if "return" in row]
+    curve = curve[:: -(1 + len(curve) // CURVE_POINTS)][::-1]
     return {**{key: float(f"{value:.4g}") for key, value in result.items()}, "curve": curve}
 
 
@@ -155,7 +172,9 @@ def run_study(name: str, scale: float, folder: Path, cores: list[int] | None) ->
         for side in study.sides:
             runs = [results.all()[f"{panel}, {side}, seed {seed}"] for seed in range(study.seeds)]
             curves[side] = [tuple(zip(*run.pop("curve"), strict=True)) for run in runs]
-            print(f"{name}, {panel}, {side}:", {key: [run[key] for run in runs] for key in runs[0]})
+            print(
+                f"{name}, {panel}, {side}:", {key: [run[key] for run in runs] for key in runs[-1]}
+            )
         draw_curves(axes, curves)
         axes.set(title=panel, xlabel="steps", ylabel="return while exploring")
     figure.axes[0].legend()

@@ -99,7 +99,8 @@ def spaces_of(env: AnyEnv) -> tuple[gymnasium.Space, gymnasium.Space]:
 
 
 def time_limit(env: AnyEnv, config: Config) -> int | None:
-    return config.max_episode_steps or (env.spec.max_episode_steps if env.spec else None)
+    # `spec` can be None, and EnvPool's is not Gymnasium's.
+    return config.max_episode_steps or getattr(env.spec, "max_episode_steps", None)
 
 
 def examine(env: AnyEnv, config: Config) -> Spec:

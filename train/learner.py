@@ -86,7 +86,8 @@ class Learner:
         while (due := earned - counters.updates) > 0:
             rounds = 1 if self.agent.on_policy else math.ceil(due / UPDATES_PER_ROUND)
             updates = math.ceil(due / rounds)
-            moment = Moment(self.progress, counters.step, counters.updates, scale)
+            needs_float32 = not config.normalize and self.statistics.off_centre
+            moment = Moment(self.progress, counters.step, counters.updates, scale, needs_float32)
             loss = self.agent.learn(self.replay, updates, moment, self.rng)
             counters.updates += updates
             if not math.isfinite(loss):

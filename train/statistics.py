@@ -37,6 +37,12 @@ class Statistics:
     def spread(self) -> np.ndarray:
         return np.sqrt(self.deviation_squares / self.steps)
 
+    @property
+    def off_centre(self) -> bool:
+        """Whether some value varies too little beside its mean for bfloat16's 8 bits to show."""
+        spread, size = self.spread, np.abs(self.mean)
+        return bool(((spread > 1e-7 * size) & (spread < size / 128)).any())
+
     def reward_scale(self, value_scale: float, gamma: float) -> float:
         """The factor that brings a typical reward, summed over the horizon, to `value_scale`."""
         if not (value_scale and self.reward_squares):

@@ -4,6 +4,7 @@ import torch
 from gymnasium.vector import SyncVectorEnv
 
 import bdq
+from bdq.train import resume
 from bdq.train.evaluate import evaluate
 from bdq.train.simulators import EnvGroup
 from helpers import quick_train
@@ -61,3 +62,48 @@ def test_a_masked_task_takes_no_forbidden_action_and_learns_the_best_allowed(mas
 def test_masks_reach_training_through_a_vector_environment(tmp_path):
     run = quick_train(lambda: SyncVectorEnv([Masked] * 4, autoreset_mode="SameStep"), tmp_path)
     assert run.snapshot().spec.masked
+
+
+@pytest.mark.parametrize(
+    ("offset", "normalize", "needed"), [(1000, False, True), (1000, True, False), (0, False, False)]
+)
+def test_raw_observations_far_from_zero_are_learned_in_float32(
+    tmp_path, monkeypatch, offset, normalize, needed
+):
+    monkeypatch.setattr("bdq.train.agents.base.learning_dtype", lambda *_: torch.bfloat16)
+    dtypes = set()
+
+    def watch(learner):
+        learner.agent.target.register_forward_pre_hook(lambda _, x: dtypes.add(x[0].dtype))
+
+    quick_train(
+        lambda: Copy(offset=offset), tmp_path, steps=1000, normalize=normalize, callback=watch
+    )
+    assert dtypes == {torch.float32 if needed else torch.bfloat16}
+
+
+def test_the_saved_policy_is_a_running_average_that_survives_a_resume(tmp_path):
+    history = []
+
+    def note(learner):
+        networks = learner.policy.network, learner.agent.policy.network
+        biases = [network.heads.outputs.bias.detach().clone() for network in networks]
+        history.append((learner.counters.updates, *biases))
+        return learner.counters.step > 2000
+
+    run = quick_train(Copy, tmp_path, steps=8000, averaged_updates=20, callback=note)
+    assert torch.equal(run.snapshot("latest").policy.network.heads.outputs.bias, history[-1][1])
+    resume(run, Copy, progress=False, callback=note)  # one more round
+    (before, average, _), (after, next_average, newest) = history[-2:]
+    kept = np.exp(-(after - before) / 20)
+    assert 0.1 < kept < 0.9
+    assert torch.allclose(next_average, kept * average + (1 - kept) * newest)
+
+
+def test_a_vector_environment_may_have_a_spec_of_its_own_as_envpool_does(tmp_path):
+    def make():
+        env = SyncVectorEnv([Copy] * 4)
+        env.spec = object()
+        return env
+
+    assert "eval_return" in quick_train(make, tmp_path).metrics()[-1]

@@ -29,6 +29,7 @@ class Moment(NamedTuple):
     step: int
     updates: int  # done so far
     reward_scale: float
+    needs_float32: bool = False  # whether fewer bits would lose an observation
 
 
 class Lesson(NamedTuple):
@@ -135,9 +136,9 @@ class Agent(nn.Module, ABC):
         for group in self.optimizer.param_groups:
             group["lr"] = group["share"] * between(config.learning_rate, moment.progress)
         observations = self._rows(windows.observations)
-        features = observations.new_empty(
-            len(observations), *self.policy.features.shape, dtype=self.dtype
-        )
+        shape = len(observations), *self.policy.features.shape
+        dtype = torch.float32 if moment.needs_float32 else self.dtype
+        features = observations.new_empty(shape, dtype=dtype)
         for chunk in self._chunks(0, len(features)):
             features[chunk] = self.policy.features(observations[chunk])
         masks = self._rows(windows.masks) if self.spec.masked else None
