@@ -52,7 +52,10 @@ def lqr(**steps: int) -> dict[str, dict[str, Any]]:
 
 
 ONE_STEP = {"gamma": 0.95, "trace_decay": 0}
-ON_THE_GRID = algorithms("bdq", "dueling-ddqn", double_q=True, steps_per_update=32, batch_size=128)
+# Without knots, which only one side could use.
+ON_THE_GRID = algorithms(
+    "bdq", "dueling-ddqn", double_q=True, knots=0, steps_per_update=32, batch_size=128
+)
 STUDIES = {
     "pendulum": Study(
         {"InvertedPendulum": {"env": "InvertedPendulum-v5", "steps": 100_000}},
@@ -172,9 +175,7 @@ def run_study(name: str, scale: float, folder: Path, cores: list[int] | None) ->
         for side in study.sides:
             runs = [results.all()[f"{panel}, {side}, seed {seed}"] for seed in range(study.seeds)]
             curves[side] = [tuple(zip(*run.pop("curve"), strict=True)) for run in runs]
-            print(
-                f"{name}, {panel}, {side}:", {key: [run[key] for run in runs] for key in runs[-1]}
-            )
+            print(f"{name}, {panel}, {side}:", {key: [run[key] for run in runs] for key in runs[0]})
         draw_curves(axes, curves)
         axes.set(title=panel, xlabel="steps", ylabel="return while exploring")
     figure.axes[0].legend()

@@ -95,7 +95,9 @@ def test_the_graph_honours_masks_and_marks_a_branch_with_no_bin(masked_file):
 
 
 def test_non_finite_weights_fail_and_leave_the_old_file(copy_run, tmp_path):
-    run = rewritten(copy_run, tmp_path, lambda a: a["policy/network.heads.outputs.bias"].fill(np.nan))
+    run = rewritten(
+        copy_run, tmp_path, lambda a: a["policy/network.heads.outputs.bias"].fill(np.nan)
+    )
     (tmp_path / "p.onnx").write_bytes(b"old")
     with pytest.raises(bdq.ModelError, match="not finite"):
         export(run, tmp_path / "p.onnx")
