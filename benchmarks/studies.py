@@ -15,11 +15,11 @@ from matplotlib.figure import Figure
 
 from bdq.train import train
 from bdq.train.agents.base import Moment
+from bdq.train.algorithms import ALGORITHMS
 from bdq.train.config import UPDATES_PER_ROUND
 from bdq.train.hardware import torch_set_up
 from bdq.train.learner import Learner
 from bdq.train.plot import draw_curves, save_figure
-from bdq.train.presets import ALGORITHMS
 
 from .jobs import run_jobs
 from .results import Results
@@ -104,7 +104,7 @@ STUDIES = {
 @torch_set_up(1)
 def update_seconds(learner: Learner) -> float:
     """With its targets, and with no simulating: the quickest of three rounds."""
-    arguments = learner.replay, UPDATES_PER_ROUND, Moment(1, 0, 0, 1), learner.rng
+    arguments = learner.replay, UPDATES_PER_ROUND, Moment(1e-4, 0, 0, 1), learner.rng
     rounds = timeit.repeat(lambda: learner.agent.learn(*arguments), number=1, repeat=3)
     return min(rounds) / UPDATES_PER_ROUND
 

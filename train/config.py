@@ -19,7 +19,8 @@ from pydantic import (
 from bdq.errors import ConfigError, suggestion
 from bdq.settings import Settings
 
-from .presets import ALGORITHMS, CONSERVATIVE, IMAGES, OFFLINE
+from .algorithms import ALGORITHMS, Q_LEARNING
+from .presets import IMAGES, OFFLINE
 
 Share = Annotated[float, Field(ge=0, le=1)]
 BinCount = Annotated[int, Field(ge=2, le=4096)]
@@ -48,8 +49,7 @@ class Config(Settings):
     # The run
     init: str | None = None
     """An earlier run folder, whose policy and network settings this run starts from."""
-    algo: str = "bdq"
-    """bdq, idq, dueling-ddqn, ddpg, additive-q, factored-pg or wire-fit."""
+    algo: str = Field("bdq", description=f"One of {', '.join(ALGORITHMS)}.")
     preset: Literal["fast", "paper"] = "fast"
     """The fast recipe, or the algorithm exactly as it was published."""
     steps: PositiveInt | None = None
@@ -111,10 +111,6 @@ class Config(Settings):
     """Steps kept for replay."""
     priority_alpha: Share = 0.0
     """How strongly replay favours large errors; 0 samples uniformly."""
-    priority_beta: Share = 0.4
-    """The importance weights' first exponent. It rises to 1 over priority_beta_steps."""
-    priority_beta_steps: PositiveInt = 2_000_000
-    """See priority_beta."""
 
     # The update
     gamma: Share = 0.99
@@ -135,8 +131,6 @@ class Config(Settings):
     """Steps in each update."""
     learning_rate: tuple[PositiveFloat, PositiveFloat] = (2e-3, 1e-4)
     """Adam's rate at the start and at the end of the budget."""
-    huber: NonNegativeFloat = 10.0
-    """The error past which the loss grows linearly; 0 keeps it squared."""
     max_grad_norm: NonNegativeFloat = 0.0
     """Clip each gradient tensor to this norm; 0 does not clip."""
     target_rate: Share = 0.02
@@ -152,6 +146,11 @@ class Config(Settings):
         if algo not in ALGORITHMS:
             raise ValueError(f"choose from {', '.join(ALGORITHMS)}{suggestion(algo, ALGORITHMS)}")
         return algo
+
+    @field_validator("steps", "replay_size", mode="before")
+    @classmethod
+    def _may_have_an_exponent(cls, count: Any) -> Any:
+        return float(count) if isinstance(count, str) else count  # as in 1e6
 
     @field_validator("init", mode="before")
     @classmethod
@@ -176,12 +175,13 @@ class Config(Settings):
             raise ValueError("give one budget, steps or seconds, not both")
         if self.action_bounds and self.action_bounds[0] >= self.action_bounds[1]:
             raise ValueError("action_bounds must be a low and then a higher high")
-        if self.priority_alpha and (self.window > 1 or self.algo in ("ddpg", "factored-pg")):
+        if self.priority_alpha and (self.window > 1 or ALGORITHMS[self.algo].agent != Q_LEARNING):
             raise ValueError("prioritised replay is for Q-learning on single steps (window = 1)")
         if self.dataset and self.env:
             raise ValueError("learn from an environment or from a dataset, not both")
-        if (self.dataset or self.conservatism) and self.algo not in CONSERVATIVE:
-            raise ValueError(f"logged data and conservatism need one of {', '.join(CONSERVATIVE)}")
+        if (self.dataset or self.conservatism) and not ALGORITHMS[self.algo].offline:
+            able = ", ".join(name for name, algorithm in ALGORITHMS.items() if algorithm.offline)
+            raise ValueError(f"logged data and conservatism need one of {able}")
         if self.edges and self.algo != "factored-pg":
             raise ValueError("only factored-pg has edges")
         try:
@@ -205,10 +205,10 @@ class Config(Settings):
             }
         chosen = {**stored, **given}
         named = cls.parse({key: chosen[key] for key in ("algo", "preset") if key in chosen})
-        if named.preset not in ALGORITHMS[named.algo]:
+        if (preset := getattr(ALGORITHMS[named.algo], named.preset)) is None:
             raise ConfigError(f"{named.algo} has no published settings, so it has no such preset")
         offline = OFFLINE if chosen.get("dataset") else {}
-        config = cls.parse({**offline, **ALGORITHMS[named.algo][named.preset], **chosen})
+        config = cls.parse({**offline, **preset, **chosen})
         if not (config.steps or config.seconds):
             return config.model_copy(
                 update={"steps": DEFAULT_UPDATES if offline else DEFAULT_STEPS}

@@ -14,7 +14,7 @@ from bdq.spec import Spec
 from .agents import build_agent, build_policy
 from .agents.base import Moment, pull
 from .archive import read_archive
-from .config import UPDATES_PER_ROUND, Config
+from .config import UPDATES_PER_ROUND, Config, between
 from .folder import Run
 from .hardware import learning_device
 from .policy import Policy
@@ -87,7 +87,8 @@ class Learner:
             rounds = 1 if self.agent.on_policy else math.ceil(due / UPDATES_PER_ROUND)
             updates = math.ceil(due / rounds)
             needs_float32 = not config.normalize and self.statistics.off_centre
-            moment = Moment(self.progress, counters.step, counters.updates, scale, needs_float32)
+            rate = between(config.learning_rate, self.progress)
+            moment = Moment(rate, counters.step, counters.updates, scale, needs_float32)
             loss = self.agent.learn(self.replay, updates, moment, self.rng)
             counters.updates += updates
             if not math.isfinite(loss):

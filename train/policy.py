@@ -11,7 +11,17 @@ from .networks.base import Network
 from .networks.features import Features, Pixels, nan_unless, nan_unless_finite
 
 
-class Policy(nn.Module):
+class Stored(nn.Module):
+    """A module that goes into a checkpoint, as arrays."""
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {name: value.numpy(force=True) for name, value in self.state_dict().items()}
+
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        self.load_state_dict({name: torch.from_numpy(array) for name, array in state.items()})
+
+
+class Policy(Stored):
     def __init__(self, features: Features | Pixels, network: Network) -> None:
         super().__init__()
         self.features = features
@@ -37,12 +47,6 @@ class Policy(nn.Module):
         if mask is None or self.network.grid is None:
             return flaw
         return flaw + nan_unless(self.network.grid.leaves_a_choice(mask))
-
-    def state(self) -> dict[str, np.ndarray]:
-        return {name: value.numpy(force=True) for name, value in self.state_dict().items()}
-
-    def restore(self, state: dict[str, np.ndarray]) -> None:
-        self.load_state_dict({name: torch.from_numpy(array) for name, array in state.items()})
 
     def tensors(self, observations: np.ndarray, masks: np.ndarray | None) -> tuple[Tensor, ...]:
         """Arrays as the arguments of `forward`."""

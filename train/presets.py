@@ -1,4 +1,4 @@
-"""For each algorithm and preset, the settings that differ from the defaults in config.py."""
+"""Named sets of settings. Each holds what differs from the defaults in config.py."""
 
 from typing import Any
 
@@ -24,7 +24,6 @@ BRANCHING_PAPER: dict[str, Any] = {
     "double_q": True,
     "batch_size": 64,
     "learning_rate": 1e-4,
-    "huber": 0,
     "max_grad_norm": 10,
     "target_rate": 1,
     "target_interval": 1_000,
@@ -41,6 +40,8 @@ DDPG_PAPER = BRANCHING_PAPER | {
     "target_interval": 1,
 }
 
+DDPG = {"noise": 0.2, "trace_decay": 0.6}
+
 # Each round takes 2,048 steps and passes over them 8 times.
 POLICY_GRADIENT = {
     "rollout": 128,
@@ -50,18 +51,6 @@ POLICY_GRADIENT = {
     "trace_decay": 0.95,
     "learning_rate": (3e-3, 1e-4),
 }
-
-ALGORITHMS: dict[str, dict[str, dict[str, Any]]] = {
-    "bdq": {"fast": {}, "paper": BRANCHING_PAPER},
-    "idq": {"fast": {}, "paper": BRANCHING_PAPER},
-    "dueling-ddqn": {"fast": {"double_q": True}, "paper": BRANCHING_PAPER},
-    "additive-q": {"fast": {}},
-    "wire-fit": {"fast": {"noise": 0.2}},
-    "ddpg": {"fast": {"noise": 0.2, "trace_decay": 0.6}, "paper": DDPG_PAPER},
-    "factored-pg": {"fast": POLICY_GRADIENT},
-}
-CONTINUOUS = {"wire-fit", "ddpg"}  # the algorithms that have no bins
-CONSERVATIVE = "bdq", "idq", "additive-q"  # those that can learn from logged data
 
 OFFLINE: dict[str, Any] = {"conservatism": 0.15, "bins": 9, "trace_decay": 0.92}
 

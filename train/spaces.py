@@ -10,8 +10,8 @@ from bdq.errors import ConfigError
 from bdq.layout import Field, Layout, Path, name_of
 from bdq.spec import Spec
 
+from .algorithms import ALGORITHMS
 from .config import Config
-from .presets import CONTINUOUS
 
 EXACT_INTEGERS = 2**24  # float32 holds every whole number up to here
 UNBOUNDED = 1e30  # the largest float often stands for "no bound"
@@ -20,9 +20,9 @@ MAX_CHOICES = 10_000  # of one discrete value
 
 def spec_of(observation_space: Space, action_space: Space, masked: bool, config: Config) -> Spec:
     action = action_layout(action_space, config.action_bounds)
-    if config.algo in CONTINUOUS:
+    if continuous := ALGORITHMS[config.algo].continuous:
         _check_continuous(action, masked, config.algo)
-    bins = None if config.algo in CONTINUOUS else bins_of(action, config)
+    bins = None if continuous else bins_of(action, config)
     return Spec(observation_layout(observation_space), action, bins, masked)
 
 

@@ -10,7 +10,7 @@ from bdq.train.replay import Replay, Rollout
 from helpers import config_of, spec_of
 
 STATE = spaces.Box(-1, 1, (1,))
-START = Moment(progress=0.0, step=0, updates=0, reward_scale=1.0)
+START = Moment(learning_rate=1e-4, step=0, updates=0, reward_scale=1.0)
 SMALL = {
     "preset": "paper",
     "precision": "float32",
@@ -54,4 +54,5 @@ def target_of(agent, replay):
 
 
 def learn(agent, replay, done=0):
-    return agent.learn(replay, 1, START._replace(updates=done), np.random.default_rng(0))
+    moment = START._replace(learning_rate=agent.config.learning_rate[0], updates=done)
+    return agent.learn(replay, 1, moment, np.random.default_rng(0))

@@ -9,8 +9,8 @@ import bdq
 from bdq.export import export
 from bdq.serve.process import ServerProcess
 from bdq.train import resume
-from bdq.train.agents import ALGORITHMS
 from bdq.train.agents.returns import clipped_objective
+from bdq.train.algorithms import ALGORITHMS
 from bdq.train.evaluate import evaluate
 from bdq.train.networks import wires
 from bdq.train.simulators import EnvGroup
@@ -19,7 +19,7 @@ from toys import Copy, Masked, Spot, Toy
 from worked import agent_for, fix, learn, replay_with, target_of
 
 LINE = spaces.Box(-2, 2, (1,))
-UNPUBLISHED = {"preset": "fast", "window": 1, "huber": 0}
+UNPUBLISHED = {"preset": "fast", "window": 1}
 BINNED = ["idq", "dueling-ddqn", "additive-q", "factored-pg"]
 
 

@@ -2,7 +2,6 @@ import pytest
 
 import bdq
 from bdq.settings import read_toml
-from bdq.train import agents, presets
 from bdq.train.config import Config
 from helpers import config_of, quick_train
 
@@ -57,7 +56,3 @@ def test_arguments_and_wrappers_reach_the_environment(tmp_path):
     spec = run.snapshot().spec
     assert spec.observation.fields[0].shape == (2, 3)
     assert spec.seen_low[0] > 48
-
-
-def test_every_algorithm_has_settings_and_code():
-    assert presets.ALGORITHMS.keys() == agents.ALGORITHMS.keys()

@@ -1,11 +1,14 @@
 """Worked examples of the paper's five equations, and of what the fast recipe changes."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
 
 from bdq.train.agents import build_agent, build_policy
+from bdq.train.agents.optimizer import Optimizer
 from bdq.train.agents.returns import lambda_returns, td_loss, td_priorities
 from helpers import config_of, spec_of
 from worked import SMALL, STATE, agent_for, learn, pin, replay_with, target_of
@@ -30,7 +33,7 @@ def test_equation_2_one_target_from_the_mean_over_branches(double_q, expected):
 
 def test_equation_3_the_loss_is_the_weighted_mean_of_squared_branch_errors():
     values, targets = torch.tensor([[1.0, 5.0], [0.0, 2.0]]), torch.tensor([[2.0], [2.0]])
-    loss = td_loss(values, targets, torch.tensor([1.0, 0.5]), huber=0)
+    loss = td_loss(values, targets, torch.tensor([1.0, 0.5]))
     assert loss.item() == pytest.approx(((1 + 9) / 2 + 0.5 * (4 + 0) / 2) / 2)
 
 
@@ -68,12 +71,21 @@ def test_the_target_network_is_copied_every_interval():
     assert torch.equal(agent.target.heads.outputs.bias, agent.online.heads.outputs.bias)
 
 
-def test_each_gradient_tensor_is_clipped_on_its_own():
-    agent = agent_for([2], head_hidden=8)
-    learn(agent, replay_with(agent, [0], 1e4))
-    heads = agent.online.heads
-    assert heads.value.bias.grad.norm().item() == pytest.approx(10)
-    assert heads.advantages.bias.grad.norm().item() == pytest.approx(10)
+@pytest.mark.parametrize("max_norm", [0, 0.5])
+def test_the_optimizer_is_adam_with_each_gradient_tensor_clipped_on_its_own(max_norm):
+    torch.manual_seed(0)
+    ours, inputs = torch.nn.Conv2d(3, 4, 2), torch.randn(20, 5, 6, 6, 3).movedim(-1, 2)
+    theirs = copy.deepcopy(ours)
+    optimizer = Optimizer(ours, max_norm, share=0.1)
+    reference = torch.optim.Adam(theirs.parameters(), lr=0.01)
+    for number, x in enumerate(inputs):  # channels come last, and so they do in the gradient
+        optimizer.descend(number * ours(x).square().mean(), rate=0.1)
+        reference.zero_grad()
+        (number * theirs(x).square().mean()).backward()
+        for weight in theirs.parameters():
+            torch.nn.utils.clip_grad_norm_(weight, max_norm or 1e9)
+        reference.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
 @pytest.mark.parametrize("double_q", [True, False])
@@ -110,6 +122,14 @@ def test_a_box_branch_follows_the_line_through_its_knots_and_categories_do_not()
         pytest.approx([-2.2, -0.2, 1.8, 0.8, -0.2]),
         [0] * 5,
     ]
+
+
+@pytest.mark.parametrize("second", [spaces.Box(-1, 1, (2,)), spaces.Discrete(9)])
+def test_mixing_the_weights_of_the_heads_is_the_same_as_mixing_their_outputs(second):
+    network = agent_for(spaces.Tuple([spaces.Box(-1, 1, (1,)), second]), knots=3).online
+    states = torch.linspace(-2, 2, 20)[:, None]  # more rows than the trunk has units
+    alone = torch.cat([network(state[None]) for state in states])
+    torch.testing.assert_close(network(states), alone, rtol=1e-4, atol=1e-8)
 
 
 def test_the_paper_preset_has_the_published_network():

@@ -1,49 +1,32 @@
-"""The algorithms: each is an agent and the network that it trains."""
+"""Update rules, and building the policy and the agent that a run's settings name."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from pkgutil import resolve_name
 
 import torch
 
 from bdq.spec import Spec
 
+from ..algorithms import ALGORITHMS
 from ..config import Config
-from ..networks.additive import AdditiveQ
-from ..networks.base import Network
-from ..networks.branching import BranchingQ
-from ..networks.deterministic import DeterministicActor
-from ..networks.factored import FactoredPolicy
 from ..networks.features import Features, Pixels
-from ..networks.independent import IndependentQ
-from ..networks.joint import JointQ
-from ..networks.wires import WireFitQ
 from ..policy import Policy
 from .base import Agent
-from .ddpg import DDPG
-from .policy_gradient import PolicyGradient
-from .q_learning import QLearning
-
-ALGORITHMS: dict[str, tuple[Callable[..., Agent], Callable[..., Network]]] = {
-    "bdq": (QLearning, BranchingQ),
-    "idq": (QLearning, IndependentQ),
-    "dueling-ddqn": (QLearning, JointQ),
-    "additive-q": (QLearning, AdditiveQ),
-    "wire-fit": (QLearning, WireFitQ),
-    "ddpg": (DDPG, DeterministicActor),
-    "factored-pg": (PolicyGradient, FactoredPolicy),
-}
 
 
 def build_policy(spec: Spec, config: Config) -> Policy:
     layout = spec.observation
     features = Pixels(layout) if layout.is_image else Features(layout, config.normalize)
+    network = resolve_name(f"bdq.train.networks.{ALGORITHMS[config.algo].network}")
     with _seeded(config.seed):
-        return Policy(features, ALGORITHMS[config.algo][1](features.shape, spec, config))
+        return Policy(features, network(features.shape, spec, config))
 
 
 def build_agent(policy: Policy, spec: Spec, config: Config) -> Agent:
+    agent = resolve_name(f"bdq.train.agents.{ALGORITHMS[config.algo].agent}")
     with _seeded(config.seed + 1):
-        return ALGORITHMS[config.algo][0](policy, spec, config)
+        return agent(policy, spec, config)
 
 
 @contextmanager

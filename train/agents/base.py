@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from bdq.spec import Spec
 
-from ..config import Config, between
+from ..config import Config
 from ..exploration import Explorer
 from ..hardware import learning_dtype
-from ..policy import Policy
+from ..policy import Policy, Stored
 from ..replay import Replay, Windows
 from .returns import lambda_returns
 
@@ -25,7 +25,7 @@ CHUNK_VALUES = 2**20
 class Moment(NamedTuple):
     """Where a run stands when a round of updates begins."""
 
-    progress: float  # from 0 to 1 over the budget
+    learning_rate: float
     step: int
     updates: int  # done so far
     reward_scale: float
@@ -52,7 +52,7 @@ def pull(behind: nn.Module, ahead: nn.Module, share: float) -> None:
         weight.lerp_(goal, share)
 
 
-class Agent(nn.Module, ABC):
+class Agent(Stored, ABC):
     """A round takes windows for all of its updates, and computes their targets in one pass.
 
     In a window each state is the next state of the one before it, so that pass costs one row for
@@ -60,7 +60,6 @@ class Agent(nn.Module, ABC):
     """
 
     on_policy = False  # whether it learns only from the newest steps, before taking more
-    optimizer: torch.optim.Optimizer
 
     def __init__(self, policy: Policy, spec: Spec, config: Config) -> None:
         super().__init__()
@@ -82,43 +81,6 @@ class Agent(nn.Module, ABC):
         """What acts in the environments, with `policy` or a copy of it."""
         return Explorer(policy, self.spec, self.config)
 
-    def state(self) -> dict[str, np.ndarray]:
-        tensors = {f"networks.{name}": value for name, value in self.state_dict().items()}
-        for index, moments in self.optimizer.state_dict()["state"].items():
-            tensors |= {f"optimizer.{index}.{name}": value for name, value in moments.items()}
-        return {name: value.numpy(force=True) for name, value in tensors.items()}
-
-    def restore(self, state: dict[str, np.ndarray]) -> None:
-        networks: dict[str, Tensor] = {}
-        moments: dict[int, dict[str, Tensor]] = {}
-        for key, array in state.items():
-            part, _, name = key.partition(".")
-            if part == "networks":
-                networks[name] = torch.from_numpy(array)
-            else:
-                index, _, name = name.partition(".")
-                moments.setdefault(int(index), {})[name] = torch.from_numpy(array)
-        self.load_state_dict(networks)
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
-
-    def _optimize(self, rates: dict[nn.Module, float]) -> None:
-        """Train these modules, each at its share of the learning rate."""
-        groups = [
-            {"params": list(net.parameters()), "share": share} for net, share in rates.items()
-        ]
-        self.optimizer = torch.optim.Adam(groups, fused=True)
-        self._trained = [weight for net in rates for weight in net.parameters()]
-
-    def _descend(self, loss: Tensor, only: nn.Module | None = None) -> None:
-        for weight in self._trained:
-            weight.grad = None
-        loss.backward(inputs=None if only is None else list(only.parameters()))
-        if limit := self.config.max_grad_norm:
-            for gradient in (w.grad.view(-1) for w in self._trained if w.grad is not None):
-                if (norm := float(gradient.dot(gradient)) ** 0.5) > limit:
-                    gradient.mul_(limit / norm)
-        self.optimizer.step()
-
     def _follow(self, target: nn.Module, online: nn.Module, done: int, updates: int) -> None:
         """Move a target network as far as `updates` more updates call for."""
         interval = self.config.target_interval
@@ -131,10 +93,8 @@ class Agent(nn.Module, ABC):
 
     @torch.no_grad()
     def _lesson(self, windows: Windows, moment: Moment) -> Lesson:
-        """Begin a round: set the learning rate and compute the targets."""
+        """Begin a round: compute the targets."""
         config = self.config
-        for group in self.optimizer.param_groups:
-            group["lr"] = group["share"] * between(config.learning_rate, moment.progress)
         observations = self._rows(windows.observations)
         shape = len(observations), *self.policy.features.shape
         dtype = torch.float32 if moment.needs_float32 else self.dtype

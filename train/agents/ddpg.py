@@ -13,6 +13,7 @@ from ..networks.deterministic import Critic
 from ..policy import Policy
 from ..replay import Replay
 from .base import Agent, Moment
+from .optimizer import Optimizer
 from .returns import td_loss
 
 ACTOR_RATE = 0.1  # of the critic's learning rate, as in the paper
@@ -24,7 +25,8 @@ class DDPG(Agent):
         self.critic = Critic(policy.features.shape, spec.action.size, config).to(self.device)
         self.target_critic = copy.deepcopy(self.critic).requires_grad_(False)
         self.target_actor = copy.deepcopy(policy.network).requires_grad_(False)
-        self._optimize({self.critic: 1.0, policy.network: ACTOR_RATE})
+        self.critic_optimizer = Optimizer(self.critic, config.max_grad_norm)
+        self.actor_optimizer = Optimizer(policy.network, config.max_grad_norm, ACTOR_RATE)
 
     def learn(
         self, replay: Replay, updates: int, moment: Moment, rng: np.random.Generator
@@ -34,9 +36,10 @@ class DDPG(Agent):
         losses = []
         for rows in self._batches(lesson, updates, rng):
             features, choices, targets = lesson.take(rows)
-            losses.append(td_loss(critic(features, choices), targets, None, self.config.huber))
-            self._descend(losses[-1], critic)
-            self._descend(-critic(features, actor.greedy(actor(features), None)).mean(), actor)
+            losses.append(td_loss(critic(features, choices), targets))
+            self.critic_optimizer.descend(losses[-1], moment.learning_rate)
+            worth = critic(features, actor.greedy(actor(features), None)).mean()
+            self.actor_optimizer.descend(-worth, moment.learning_rate)
         self._follow(self.target_critic, critic, moment.updates, updates)
         self._follow(self.target_actor, actor, moment.updates, updates)
         return torch.stack(losses).mean().item()

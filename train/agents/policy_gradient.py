@@ -14,6 +14,7 @@ from ..networks.factored import FactoredPolicy
 from ..policy import Policy
 from ..replay import Replay
 from .base import Agent, Moment
+from .optimizer import Optimizer
 from .returns import clipped_objective, td_loss
 
 CLIP = 0.2
@@ -26,7 +27,8 @@ class PolicyGradient(Agent):
     def __init__(self, policy: Policy, spec: Spec, config: Config) -> None:
         super().__init__(policy, spec, config)
         self.critic = Critic(policy.features.shape, 0, config).to(self.device)
-        self._optimize({self.critic: 1.0, policy.network: ACTOR_RATE})
+        self.critic_optimizer = Optimizer(self.critic, config.max_grad_norm)
+        self.actor_optimizer = Optimizer(policy.network, config.max_grad_norm, ACTOR_RATE)
 
     def explorer(self, policy: Policy) -> Explorer:
         return Sampler(policy, self.spec, self.config)
@@ -45,10 +47,10 @@ class PolicyGradient(Agent):
         for rows in self._batches(lesson, updates, rng):
             features, choices, targets = lesson.take(rows)
             now = self.log_chance(features, None if masks is None else masks[rows], choices)
-            losses.append(td_loss(self.critic(features), targets, None, self.config.huber))
-            self._descend(
-                losses[-1] - clipped_objective(now - before[rows], advantages[rows], CLIP)
-            )
+            losses.append(td_loss(self.critic(features), targets))
+            self.critic_optimizer.descend(losses[-1], moment.learning_rate)
+            objective = clipped_objective(now - before[rows], advantages[rows], CLIP)
+            self.actor_optimizer.descend(-objective, moment.learning_rate)
         return torch.stack(losses).mean().item()
 
     def log_chance(self, features: Tensor, masks: Tensor | None, choices: Tensor) -> Tensor:

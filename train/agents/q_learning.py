@@ -13,14 +13,19 @@ from ..networks.base import QFunction
 from ..policy import Policy
 from ..replay import Replay
 from .base import Agent, Moment
+from .optimizer import Optimizer
 from .returns import conservative_loss, td_loss, td_priorities
+
+# The exponent of prioritised replay's importance weights, as the paper anneals it.
+PRIORITY_BETA = 0.4, 1.0
+PRIORITY_BETA_STEPS = 2_000_000
 
 
 class QLearning(Agent):
     def __init__(self, policy: Policy, spec: Spec, config: Config) -> None:
         super().__init__(policy, spec, config)
         self.target = copy.deepcopy(self.online).requires_grad_(False)
-        self._optimize({self.online: 1.0})
+        self.optimizer = Optimizer(self.online, config.max_grad_norm)
 
     @property
     def online(self) -> QFunction:
@@ -30,10 +35,9 @@ class QLearning(Agent):
     def learn(
         self, replay: Replay, updates: int, moment: Moment, rng: np.random.Generator
     ) -> float:
-        config, online = self.config, self.online
         windows = self._draw(replay, updates, rng)
         lesson = self._lesson(windows, moment)
-        beta = between((config.priority_beta, 1.0), moment.step / config.priority_beta_steps)
+        beta = between(PRIORITY_BETA, moment.step / PRIORITY_BETA_STEPS)
         losses = []
         for rows in self._batches(lesson, updates, rng):
             features, choices, targets = lesson.take(rows)
@@ -43,10 +47,10 @@ class QLearning(Agent):
                 drawn = windows.rows[0, rows.numpy(force=True)]
                 weights = values.new_tensor(replay.importance_weights(drawn, beta))
                 replay.prioritise(drawn, td_priorities(values, targets).numpy(force=True))
-            loss = td_loss(values, targets, weights, config.huber)
+            loss = td_loss(values, targets, weights)
             losses.append(loss if penalty is None else loss + penalty)
-            self._descend(losses[-1])
-        self._follow(self.target, online, moment.updates, updates)
+            self.optimizer.descend(losses[-1], moment.learning_rate)
+        self._follow(self.target, self.online, moment.updates, updates)
         return torch.stack(losses).mean().item()
 
     def _judge(self, features: Tensor, choices: Tensor) -> tuple[Tensor, Tensor | None]:

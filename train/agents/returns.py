@@ -24,15 +24,11 @@ def lambda_returns(
     return returns
 
 
-def td_loss(values: Tensor, targets: Tensor, weights: Tensor | None, huber: float) -> Tensor:
+def td_loss(values: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
     """Equation 3: the weighted batch mean of the mean over columns of the squared error."""
-    targets = targets.expand_as(values)
-    reduction = "mean" if weights is None else "none"
-    if huber:
-        loss = 2 * functional.huber_loss(values, targets, reduction=reduction, delta=huber)
-    else:
-        loss = functional.mse_loss(values, targets, reduction=reduction)
-    return loss if weights is None else (loss * weights.unsqueeze(1)).mean()
+    if weights is None:
+        return functional.mse_loss(values, targets.expand_as(values))
+    return ((values - targets).square() * weights.unsqueeze(1)).mean()
 
 
 def td_priorities(values: Tensor, targets: Tensor) -> Tensor:

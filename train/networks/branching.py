@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from bdq.spec import Spec
 
@@ -27,7 +28,7 @@ class BranchingQ(Branched, QFunction):
         if self.trunk_gradient and shared.requires_grad:
             shared.register_hook(lambda gradient: gradient * self.trunk_gradient)  # equation 5
         value, advantages = self.heads(shared)
-        return value.unsqueeze(2) + self.grid.centred(advantages)  # equation 1
+        return value.unsqueeze(2) + advantages  # equation 1
 
     def value(self, outputs: Tensor, choice: Tensor) -> Tensor:
         values = chosen(outputs, choice)
@@ -43,7 +44,10 @@ def ordered_branches(spec: Spec) -> list[bool]:
 
 
 def dueling_heads(grid: Grid, config: Config, ordered: list[bool]) -> nn.Module:
-    """From the trunk to float32 V `[B, 1]` and A `[B, N, n]`."""
+    """From the trunk to V `[B, 1]` and to A `[B, N, n]` less each branch's mean.
+
+    Both are float32: V is large beside the differences that matter.
+    """
     if config.head_hidden:
         return HiddenHeads(config.hidden[-1], config.head_hidden, grid)
     if config.knots and any(ordered):
@@ -60,9 +64,27 @@ class LinearHeads(nn.Module):
         self.outputs = Linear(inputs, sum(self.sizes), HEAD_GAIN)
 
     def forward(self, shared: Tensor) -> tuple[Tensor, Tensor]:
-        # V is large beside the differences that matter: they must be added in float32.
-        value, advantages, _ = self.outputs(shared).float().split(self.sizes, 1)
-        return value, self.grid.split(advantages)
+        layer, grid = self.outputs, self.grid
+        # Mixing is linear, so it can be done on the weights in place of the outputs. That is less
+        # work in a large batch, and in a file it is done only once.
+        exporting = torch.compiler.is_exporting()
+        if (not grid.padded) if exporting else len(shared) > layer.in_features:
+            rows = self._mixed(torch.cat([layer.weight, layer.bias[:, None]], 1))
+            weight, bias = rows.to(shared.dtype).split([layer.in_features, 1], 1)
+            outputs = functional.linear(shared, weight, bias.squeeze(1)).float()
+        else:
+            outputs = self._mixed(layer(shared).float().T).T
+        value, advantages = outputs.split([1, grid.branches * grid.width], 1)
+        return value, advantages.reshape(-1, grid.branches, grid.width)
+
+    def _mixed(self, rows: Tensor) -> Tensor:
+        """From a row for each of the layer's outputs, V's row and each bin's centred one."""
+        value, own, more = rows.split(self.sizes)
+        advantages = self._advantages(self.grid.split(own.T).permute(1, 2, 0), more)
+        return torch.cat([value, self.grid.centred(advantages).flatten(0, 1)])
+
+    def _advantages(self, own: Tensor, more: Tensor) -> Tensor:
+        return own
 
 
 class SmoothHeads(LinearHeads):
@@ -76,14 +98,13 @@ class SmoothHeads(LinearHeads):
         counts = torch.tensor(grid.counts)[:, None, None]
         smooth = torch.tensor(ordered)[:, None, None] & (counts > knots)
         places = torch.arange(grid.width) * (knots - 1) / (counts - 1).clamp(min=1)
-        blend = (1 - (places - torch.arange(knots)[:, None]).abs()).clamp(min=0) * smooth
-        self.register_buffer("blend", blend, persistent=False)  # [N, knots, n]
-        self.register_buffer("detail", torch.where(smooth[:, 0], DETAIL, 1.0), persistent=False)
+        blend = (1 - (places.mT - torch.arange(knots)).abs()).clamp(min=0) * smooth
+        self.register_buffer("blend", blend, persistent=False)  # [N, n, knots]
+        self.register_buffer("detail", torch.where(smooth, DETAIL, 1.0), persistent=False)
 
-    def forward(self, shared: Tensor) -> tuple[Tensor, Tensor]:
-        value, own, knots = self.outputs(shared).float().split(self.sizes, 1)
-        lines = knots.reshape(-1, *self.blend.shape[:2]).transpose(0, 1).bmm(self.blend)
-        return value, lines.transpose(0, 1).addcmul(self.grid.split(own), self.detail)
+    def _advantages(self, own: Tensor, more: Tensor) -> Tensor:
+        lines = self.blend.bmm(more.unflatten(0, (self.grid.branches, -1)))
+        return lines.addcmul(own, self.detail)
 
 
 class HiddenHeads(nn.Module):
@@ -91,14 +112,14 @@ class HiddenHeads(nn.Module):
 
     def __init__(self, inputs: int, width: int, grid: Grid) -> None:
         super().__init__()
-        self.width, self.branches = width, grid.branches
+        self.grid, self.width = grid, width
         self.hidden = Linear(inputs, (1 + grid.branches) * width)
         self.value = Linear(width, 1, HEAD_GAIN)
         self.advantages = GroupedLinear(grid.branches, width, grid.width, HEAD_GAIN)
 
     def forward(self, shared: Tensor) -> tuple[Tensor, Tensor]:
-        for_value, rest = (
-            self.hidden(shared).relu().split([self.width, self.branches * self.width], 1)
-        )
-        for_branches = rest.reshape(-1, self.branches, self.width).transpose(0, 1)
-        return self.value(for_value.float()), self.advantages(for_branches).transpose(0, 1).float()
+        branches, width = self.grid.branches, self.width
+        for_value, rest = self.hidden(shared).relu().split([width, branches * width], 1)
+        advantages = self.advantages(rest.reshape(-1, branches, width).transpose(0, 1))
+        centred = self.grid.centred(advantages.float().mT)
+        return self.value(for_value.float()), centred.permute(2, 0, 1)

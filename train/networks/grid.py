@@ -9,7 +9,7 @@ class Grid(nn.Module):
     starts: Tensor  # where each branch begins in the table
     places: Tensor  # [N, n] places in the table; padding repeats the branch's last bin
     real: Tensor  # [N, n] false for padding
-    shares: Tensor  # [N, n] weights of a mean over each branch's real bins
+    shares: Tensor  # [N, 1, n] weights of a mean over each branch's real bins
 
     def __init__(self, bins: tuple[tuple[float, ...], ...]) -> None:
         super().__init__()
@@ -25,7 +25,7 @@ class Grid(nn.Module):
             "starts": starts[:, 0],
             "places": starts + column.minimum(counts - 1),
             "real": column < counts,
-            "shares": (column < counts) / counts,
+            "shares": ((column < counts) / counts)[:, None],
         }
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer, persistent=False)
@@ -37,8 +37,8 @@ class Grid(nn.Module):
         return flat.reshape(-1, self.branches, self.width)
 
     def centred(self, advantages: Tensor) -> Tensor:
-        """Less each branch's mean over its real bins."""
-        return advantages - (advantages * self.shares).sum(2, keepdim=True)
+        """`[N, n, any]`, less each branch's mean over its real bins."""
+        return advantages - self.shares.bmm(advantages)
 
     def allowed_only(self, scores: Tensor, mask: Tensor | None) -> Tensor:
         """With minus infinity for padding and for what the mask forbids."""

@@ -29,7 +29,7 @@ class IndependentQ(Branched, QFunction):
         hidden = self.trunks(torch.stack([encode(features) for encode in self.encoders]))
         values = self.values(self.value_hidden(hidden).float())
         advantages = self.advantages(self.advantage_hidden(hidden)).float()
-        return values.transpose(0, 1) + self.grid.centred(advantages.transpose(0, 1))
+        return (values + self.grid.centred(advantages.mT).mT).transpose(0, 1)
 
     def value(self, outputs: Tensor, choice: Tensor) -> Tensor:
         return chosen(outputs, choice)

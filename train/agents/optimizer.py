@@ -1,0 +1,42 @@
+"""Adam for one network."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
+ADAM |= {"fused": True, "amsgrad": False, "maximize": False}
+
+
+class Optimizer(nn.Module):
+    """Its moments are buffers, so a checkpoint holds them as it holds weights.
+
+    It calls torch's function and not its class, which spends a second importing the compiler.
+    """
+
+    def __init__(self, network: nn.Module, max_norm: float, share: float = 1.0) -> None:
+        """`share` is of the run's learning rate. Each gradient tensor is clipped to `max_norm`."""
+        super().__init__()
+        self._max_norm, self._share = max_norm, share
+        self._weights: list[Tensor] = list(network.parameters())
+        self._means = self._zeros("mean", [weight.shape for weight in self._weights])
+        self._squares = self._zeros("square", [weight.shape for weight in self._weights])
+        self._counts = self._zeros("count", [torch.Size()] * len(self._weights))
+
+    def descend(self, loss: Tensor, rate: float) -> None:
+        # The fused kernel pairs a gradient with its weight by their places in memory.
+        gradients = [x.contiguous() for x in torch.autograd.grad(loss, self._weights)]
+        for gradient in (x.view(-1) for x in gradients if self._max_norm):
+            if (norm := float(gradient.dot(gradient)) ** 0.5) > self._max_norm:
+                gradient.mul_(self._max_norm / norm)
+        moments, rate = (self._means, self._squares), self._share * rate
+        with torch.no_grad():
+            adam(self._weights, gradients, *moments, [], self._counts, lr=rate, **ADAM)
+
+    def _zeros(self, name: str, shapes: list[torch.Size]) -> list[Tensor]:
+        buffers = [self._weights[0].new_zeros(shape) for shape in shapes]
+        for index, buffer in enumerate(buffers):
+            self.register_buffer(f"{name}_{index}", buffer)
+        return buffers
