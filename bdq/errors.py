@@ -55,5 +55,6 @@ def needs_extra(extra: str) -> Iterator[None]:
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message about a misspelt name, or nothing if no name is near."""
-    matches = get_close_matches(word, list(known), n=1)
-    return f"; did you mean {matches[0]!r}?" if matches else ""
+    names = {name.lstrip("-"): name for name in known}  # dashes would make all flags look alike
+    matches = get_close_matches(word.lstrip("-"), names, n=1)
+    return f"; did you mean {names[matches[0]]!r}?" if matches else ""

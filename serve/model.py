@@ -26,6 +26,8 @@ def load(path: str | os.PathLike[str]) -> "Model":
         if Path(path).stat().st_size > MAX_FILE_BYTES:
             raise ModelError("it is larger than an ONNX file can be")
         return Model(Path(path).read_bytes())
+    except IsADirectoryError:
+        raise ModelError(f"{path} is a folder: `bdq export` makes a run's ONNX file") from None
     except OSError as error:
         raise ModelError(f"cannot load {path}: {error.strerror}") from None
     except ModelError as error:

@@ -14,6 +14,7 @@ from typing import Any
 import gymnasium
 import mujoco
 import numpy as np
+from gymnasium.error import NameNotFound, NamespaceNotFound
 from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import TimeLimit
 
@@ -58,8 +59,7 @@ def make_env(source: EnvSource, config: Config, **extra: Any) -> AnyEnv:
     arguments: dict[str, Any] = {**config.env_args, **extra}
     with blamed_on_environment(f"cannot make the environment {source!r}"), _importing_from_here():
         if isinstance(source, str):
-            limit = config.max_episode_steps
-            env: Any = gymnasium.make(source, limit, disable_env_checker=True, **arguments)
+            env: Any = _registered(source, config.max_episode_steps, arguments)
         else:
             env = source(**arguments)
             if config.max_episode_steps:
@@ -68,6 +68,13 @@ def make_env(source: EnvSource, config: Config, **extra: Any) -> AnyEnv:
             settings = {key: value for key, value in wrapper.items() if key != "name"}
             env = pkgutil.resolve_name(str(wrapper["name"]))(env, **settings)
     return env
+
+
+def _registered(name: str, time_limit: int | None, arguments: dict[str, Any]) -> gymnasium.Env:
+    try:
+        return gymnasium.make(name, time_limit, disable_env_checker=True, **arguments)
+    except (NameNotFound, NamespaceNotFound) as error:
+        raise InputError(f"{error} If a module registers it, write module:Id.") from None
 
 
 @contextmanager

@@ -12,7 +12,9 @@ from filelock import FileLock, Timeout
 
 from bdq.errors import ConfigError
 from bdq.files import replacing
+from bdq.spec import Spec
 
+from .archive import read_archive
 from .config import Config
 
 if TYPE_CHECKING:
@@ -51,8 +53,11 @@ class Run:
             return self.best_file
         return self._require(self.latest_file)
 
+    def spec(self, which: Which = "best") -> Spec:
+        return Spec.from_dict(read_archive(self.policy_file(which))[0]["spec"])
+
     def snapshot(self, which: Which = "best") -> "Snapshot":
-        from .snapshot import Snapshot  # torch, which reading metrics does not need
+        from .snapshot import Snapshot  # torch, which the other methods do not need
 
         return Snapshot.load(self.policy_file(which))
 
@@ -92,5 +97,8 @@ class Run:
 
     def _require(self, file: Path) -> Path:
         if not file.is_file():
-            raise ConfigError(f"{self.path} is not a run folder: it has no {file.name}")
+            raise ConfigError(
+                f"{self.path} is not a run folder with a {file.name}: give a folder that "
+                "`bdq train --out` made"
+            )
         return file

@@ -6,7 +6,6 @@ from time import monotonic
 
 from bdq.errors import ModelError, TrainingError
 
-from .archive import read_archive
 from .collect import Order, Source
 from .config import UPDATES_PER_ROUND
 from .evaluate import Evaluation
@@ -33,7 +32,7 @@ class Loop:
         self._evaluate, self._reporter = evaluate, reporter
         self._best = -math.inf
         if run.best_file.exists():  # it may be newer than the checkpoint that we resume from
-            self._best = read_archive(run.best_file)[0]["spec"]["provenance"]["eval_return"]
+            self._best = run.spec("best").provenance["eval_return"]
 
     def train(self, should_stop: Callable[[Learner], bool]) -> None:
         learner, counters = self._learner, self._learner.counters

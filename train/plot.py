@@ -31,7 +31,8 @@ def plot(
     lines: dict[str, list[Curve]] = {}
     for run, rows, label in zip(runs, metrics, _labels(runs), strict=True):
         if not (points := [row for row in rows if y in row]):
-            raise ConfigError(f"{run.metrics_file} has no {y!r} yet")
+            known = ", ".join(dict.fromkeys(key for row in rows for key in row)) or "no rows yet"
+            raise ConfigError(f"{run.metrics_file} has no {y!r}; it has {known}")
         lines.setdefault(label, []).append(([p[x] for p in points], [p[y] for p in points]))
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()

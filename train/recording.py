@@ -48,7 +48,10 @@ class DatasetRecorder(gymnasium.Wrapper):
         with needs_extra("offline"):
             import minari
         # Now, and not after all the episodes have been played.
-        minari.dataset.minari_dataset.parse_dataset_id(name)
+        try:
+            minari.dataset.minari_dataset.parse_dataset_id(name)
+        except (TypeError, ValueError):  # the first, for a missing version
+            raise ConfigError(f"{name!r} is not a Minari id such as hopper-v0") from None
         if minari.storage.get_dataset_path(name).exists():
             raise ConfigError(f"the dataset {name!r} already exists: choose another version")
         self._name = name

@@ -1,5 +1,6 @@
 """The `bdq` command. Each subcommand is a module, imported only when it is the one to run."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -30,7 +31,7 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
-    if name in ("-h", "--help", "--version"):
+    if name in ("help", "-h", "--help", "--version"):
         print(f"bdq {__version__}" if name == "--version" else _overview())
         return 0
     if name not in COMMANDS:
@@ -41,6 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     log_to_stderr()
     extra, summary = COMMANDS[name]
+    if extra != "serve":  # importing torch makes many objects and no garbage
+        gc.set_threshold(100_000)
     try:
         with needs_extra(extra):
             command = import_module(f"{__name__}.{name}")

@@ -26,11 +26,12 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         if message.startswith("unrecognized arguments: "):
-            message += suggestion(message.split()[2].partition("=")[0], self._flags)
+            near = suggestion(message.split()[2].partition("=")[0], self._flags)
+            message += near or f"; see `{self.prog} --help`"
         self.exit(2, f"{self.prog}: {message}\n")
 
 
-def add_settings(parser: Parser, settings: type["Settings"], skip: Collection[str]) -> None:
+def add_settings(parser: Parser, settings: type["Settings"], skip: Collection[str] = ()) -> None:
     """A flag for each setting. The settings themselves check and convert the values."""
     for name, field in settings.model_fields.items():
         if name in skip:
@@ -46,7 +47,7 @@ def add_settings(parser: Parser, settings: type["Settings"], skip: Collection[st
         elif _has(field.annotation, dict) or name == "edges":
             options = {"type": json_value, "metavar": "JSON"}
         elif _has(field.annotation, list, tuple):
-            options["nargs"] = "+"
+            options |= {"nargs": "+", "type": list_item}
         flag = "--" + name.replace("_", "-")
         parser.add_argument(flag, default=argparse.SUPPRESS, help=text, **options)
 
@@ -73,7 +74,18 @@ def tls_of(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def json_value(text: str) -> Any:
-    return json.loads(text)
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not JSON ({error}): keys take double quotes, and the whole single ones"
+        ) from None
+
+
+def list_item(text: str) -> str:
+    if "," in text:  # it could as well be a decimal comma
+        raise argparse.ArgumentTypeError(f"{text!r} has a comma: separate values with spaces")
+    return text
 
 
 def positive(text: str) -> int:

@@ -1,3 +1,5 @@
+import atexit
+import gc
 from argparse import Namespace
 
 from bdq.export import export
@@ -12,4 +14,5 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(arguments: Namespace, output: Output) -> None:
+    atexit.register(gc.freeze)  # or a last collection spends a second on the exporter's objects
     output(export(arguments.run, arguments.out, arguments.checkpoint))

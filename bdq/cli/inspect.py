@@ -6,7 +6,7 @@ from bdq.layout import name_of
 from bdq.spec import Spec
 
 from .arguments import Output, Parser
-from .sources import add_source, open_source
+from .sources import add_source, open_source, run_folder
 
 MOST_BINS_SHOWN = 9
 
@@ -16,9 +16,12 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(arguments: Namespace, output: Output) -> None:
-    with open_source(arguments) as actor:
-        spec = actor.spec
-        identity = {"digest": actor.digest, "contract": spec.contract}
+    if folder := run_folder(arguments):  # its spec alone, which needs no torch
+        spec, digest = folder.spec(arguments.checkpoint), None
+    else:
+        with open_source(arguments) as actor:
+            spec, digest = actor.spec, actor.digest
+    identity = {"digest": digest, "contract": spec.contract}
     if arguments.json:
         output(json.dumps({**identity, **spec.to_dict()}))
         return

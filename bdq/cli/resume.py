@@ -4,6 +4,7 @@ from .arguments import Output, Parser
 
 
 def add_arguments(parser: Parser) -> None:
+    parser.epilog = "To train for longer, raise the budget in the run's config.toml first."
     parser.add_argument("run", metavar="RUN", help="the run folder")
 
 

@@ -2,12 +2,16 @@
 
 from argparse import Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import bdq
 from bdq.actor import Actor
-from bdq.errors import needs_extra
+from bdq.errors import ConfigError, needs_extra
 
 from .arguments import Parser, add_tls, tls_of
+
+if TYPE_CHECKING:
+    from bdq.train.folder import Run
 
 STEP_TIMEOUT = 10.0  # seconds; a simulator can wait
 
@@ -24,9 +28,17 @@ def open_source(arguments: Namespace) -> Actor:
     source = arguments.source
     if source.startswith("grpc://"):
         return bdq.connect(source, STEP_TIMEOUT, model=arguments.model, **tls_of(arguments))
-    if Path(source).is_dir():
+    if folder := run_folder(arguments):
         with needs_extra("train"):
-            from bdq.train.folder import Run
-
-            return Run(source).snapshot(arguments.checkpoint).actor()
+            return folder.snapshot(arguments.checkpoint).actor()
+    if not Path(source).exists():
+        raise ConfigError(f"there is no run folder or file {source}; a server is grpc://ADDRESS")
     return bdq.load(source)
+
+
+def run_folder(arguments: Namespace) -> "Run | None":
+    if not Path(arguments.source).is_dir():
+        return None
+    with needs_extra("train"):
+        from bdq.train.folder import Run
+    return Run(arguments.source)

@@ -1,4 +1,4 @@
-from argparse import Namespace
+from argparse import SUPPRESS, Namespace
 
 from bdq.train.config import Config
 
@@ -6,10 +6,10 @@ from .arguments import Output, Parser, add_settings, given_settings
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument("env", nargs="?", metavar="ENV", help="a Gymnasium id, or module:Id")
+    parser.add_argument("env", nargs="?", default=SUPPRESS, metavar="ENV", help="the same as --env")
     parser.add_argument("--out", required=True, metavar="RUN", help="the new run folder")
     parser.add_argument("--config", metavar="FILE.toml", help="settings; flags override them")
-    add_settings(parser, Config, skip={"env"})
+    add_settings(parser, Config)
 
 
 def run(arguments: Namespace, output: Output) -> None:

@@ -28,7 +28,7 @@ def run_main(capsys, monkeypatch):
 
 def test_a_run_its_file_and_its_server_give_the_same_returns(tmp_path, run_main):
     run, path = tmp_path / "run é", tmp_path / "new folder" / "hopper.onnx"
-    flags = "--steps", "1500", "--hidden", "16", "--bins", "3", "5", "4", "--no-layer-norm"
+    flags = "--steps", "1.5e3", "--hidden", "16", "--bins", "3", "5", "4", "--no-layer-norm"
     assert run_main("train", "Hopper-v5", "--out", run, *flags)[:2] == (0, f"{run}\n")
     assert run_main("export", run, "--out", path)[:2] == (0, f"{path}\n")
 
@@ -53,6 +53,10 @@ def test_a_run_its_file_and_its_server_give_the_same_returns(tmp_path, run_main)
         ("train Hopper-v5 --out r --step 5", "did you mean '--steps'"),
         ("train Hopper-v5 --out r --steps -5", "steps = '-5'"),
         ("train Hoper-v5 --out r", "Hopper"),
+        ("train --env Mine-v0 --out r", "write module:Id"),
+        ("train Hopper-v5 --out r --lr 1", "see `bdq train --help`"),
+        ("train Hopper-v5 --out r --hidden 8,8", "separate values with spaces"),
+        ("train Hopper-v5 --out r --env-args {a:1}", "double quotes"),
         ("train nowhere:Env-v0 --out r", "nowhere"),
         ("train --out r", "no environment"),
         ("train Hopper-v5 --out r --config none.toml", "cannot read none.toml"),
@@ -61,7 +65,10 @@ def test_a_run_its_file_and_its_server_give_the_same_returns(tmp_path, run_main)
         ("serve", "'models' is required"),
         ("serve none.onnx --listen 127.0.0.1:0", "cannot load none.onnx"),
         ("serve FILE --listen 50051", "not an address"),
+        ("serve . --listen 127.0.0.1:0", "`bdq export`"),
         ("eval FILE", "--env"),
+        ("eval 127.0.0.1:1 --env Hopper-v5", "grpc://"),
+        ("eval FILE --env toys:Copy-v0 --record unversioned", "such as hopper-v0"),
         ("eval FILE --env Hopper-v5", "does not fit the policy: observation"),
         ("eval FILE --env Hopper-v5 --episodes 0", "above 0"),
     ],
@@ -105,6 +112,13 @@ print({{"torch", "onnxruntime", "mujoco"}} & set(sys.modules))
     out = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert out.count("usage: bdq") == len(COMMANDS)
     assert out.endswith("set()\n")
+
+
+def test_inspecting_a_run_needs_no_torch(copy_run):
+    script = "import sys, bdq.cli; bdq.cli.main(sys.argv[1:]); print('torch' in sys.modules)"
+    out = subprocess.check_output([sys.executable, "-c", script, "inspect", copy_run], text=True)
+    assert "toys:Copy-v0" in out
+    assert out.endswith("False\n")
 
 
 def test_the_demo_drives_a_simulator_through_a_server(tmp_path):
