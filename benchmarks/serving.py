@@ -58,13 +58,14 @@ def opened(way: Way) -> Iterator[Act]:
 
 def open_inference_act(client: Any, way: Way) -> Act:
     replies: SimpleQueue = SimpleQueue()
-    tensor = triton.InferInput("observation", [1, 1], "FP32")
+    tensors = {kind: triton.InferInput("observation", [1, 1], kind) for kind in ("FP32", "UINT8")}
     if way.client == "stream":
         client.start_stream(lambda result, error: replies.put(result or error))
 
     def act(x: np.ndarray) -> np.ndarray:
         rows = np.atleast_2d(x)
-        inputs = [tensor.set_shape(rows.shape).set_data_from_numpy(rows)]
+        kind = "UINT8" if rows.dtype == np.uint8 else "FP32"
+        inputs = [tensors[kind].set_shape(rows.shape).set_data_from_numpy(rows)]
         if way.client == "unary":
             return client.infer(way.model, inputs).as_numpy("action")
         client.async_stream_infer(way.model, inputs)

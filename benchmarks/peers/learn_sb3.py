@@ -7,6 +7,8 @@ import json
 import sys
 import time
 
+import gymnasium
+import numpy as np
 import torch
 from scoring import Scorer
 from stable_baselines3 import PPO
@@ -16,7 +18,9 @@ from stable_baselines3.common.vec_env import VecNormalize
 env, seconds, seed, settings = sys.argv[1], *map(json.loads, sys.argv[2:])
 torch.set_num_threads(1)
 on_policy = settings["algo"] == "ppo"
-envs = VecNormalize(make_vec_env(env, 8, seed), norm_reward=on_policy)
+space = gymnasium.make(env).observation_space
+flatten = None if space.shape else gymnasium.wrappers.FlattenObservation  # a Dict has no shape
+envs = VecNormalize(make_vec_env(env, 8, seed, wrapper_class=flatten), norm_reward=on_policy)
 if on_policy:
     model = PPO("MlpPolicy", envs, n_steps=256, batch_size=128, seed=seed, device="cpu")
 else:
@@ -27,7 +31,8 @@ scorer, began = Scorer(env, seconds), time.monotonic()
 
 
 def act(observations):
-    return model.predict(envs.normalize_obs(observations), deterministic=True)[0]
+    rows = np.array([gymnasium.spaces.flatten(space, one) for one in observations])
+    return model.predict(envs.normalize_obs(rows), deterministic=True)[0]
 
 
 def go_on(*_):

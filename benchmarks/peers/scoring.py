@@ -19,14 +19,14 @@ class Scorer:
         self.best, self.held_out, self.curve = -np.inf, {}, []
 
     def add(self, seconds, step, act):
-        """`act` maps a batch of raw observations to greedy actions."""
+        """`act` maps a list of raw observations to greedy actions."""
         if (chosen := self.play(act, CHOOSING_SEEDS)["return"]) >= self.best:
             self.best, self.held_out = chosen, self.play(act, SCORING_SEEDS)
         self.curve.append({"seconds": round(seconds, 1), "step": int(step), **self.held_out})
 
     def play(self, act, seeds):
         envs = self.envs[: len(seeds)]
-        states = np.array([env.reset(seed=seed)[0] for env, seed in zip(envs, seeds, strict=True)])
+        states = [env.reset(seed=seed)[0] for env, seed in zip(envs, seeds, strict=True)]
         running, total, jumps, previous = list(range(len(envs))), 0.0, [], None
         width = envs[0].action_space.high - envs[0].action_space.low
         while running:
