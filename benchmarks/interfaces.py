@@ -62,18 +62,19 @@ command = partial(python, "-m", "bdq")
 
 
 @torch_set_up(1)
+@torch.no_grad()
 def products(learner: Learner) -> float:
     """The matrix products and convolutions of an update alone: its target, forward and backward."""
-    passes, agent = [], learner.agent
-    layers = [m for m in learner.policy.modules() if type(m).__name__ in ("Linear", "Convolution")]
-    hooks = [m.register_forward_pre_hook(lambda m, x: passes.append((m, *x))) for m in layers]
-    shape = learner.config.batch_size, *learner.policy.features.shape
-    learner.policy.network(torch.randn(shape, dtype=agent.dtype))
-    for hook in hooks:
-        hook.remove()
+    trunk, rows = learner.policy.network.trunk, learner.config.batch_size
+    x = torch.randn(rows, *learner.policy.features.shape, dtype=learner.agent.dtype)
+    passes = []
+    for layer in trunk:
+        if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d):
+            passes.append((layer, x, layer.weight.to(x.dtype)))
+        x = layer(x)
+    passes.append((None, x, x.new_ones(1 + sum(learner.spec.bin_counts), x.shape[1])))  # the heads
     total = 0.0
-    for layer, x in passes:
-        x, weight = x.detach(), layer.weight.detach().to(x.dtype)
+    for layer, x, weight in passes:
         if x.ndim == 2:
             product = partial(torch.nn.functional.linear, x, weight)
         else:

@@ -96,10 +96,11 @@ def plot(curves: Curves, out: Path) -> None:
     grid = figure.subplots(2, len(curves), squeeze=False, sharey="col")
     for column, (env, methods) in zip(grid.T, curves.items(), strict=True):
         for axes, x in zip(column, ("seconds", "step"), strict=True):
-            lines = {
-                method: [([p[x] for p in run], [p["return"] for p in run]) for run in runs]
-                for method, runs in methods.items()
-            }
+            lines = {}
+            for method, runs in methods.items():
+                # One place for each mark, or the longest seed alone would end the line.
+                places = np.mean([[mark[x] for mark in run] for run in runs], 0)
+                lines[method] = [(places, [mark["return"] for mark in run]) for run in runs]
             draw_curves(axes, lines)
             axes.set_xlabel("steps" if x == "step" else x)
         column[0].set_title(env.rpartition(":")[2])

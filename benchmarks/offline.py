@@ -1,9 +1,7 @@
-"""Learning from a noisy, middling log of Hopper, beside cloning it. And loading a large log."""
+"""Learning from a noisy, middling log of Hopper, beside cloning it."""
 
 import os
 import tempfile
-import time
-import warnings
 from pathlib import Path
 
 import gymnasium
@@ -24,7 +22,7 @@ from bdq.train.recording import DatasetRecorder
 from .policies import WORK
 from .results import Results
 
-ENV, LOG, LARGE_LOG = "Hopper-v5", "hopper-noisy-v0", "hopper-large-v0"
+ENV, LOG = "Hopper-v5", "hopper-noisy-v0"
 LOGGED_STEPS, NOISE = 200_000, 0.3
 MIDDLING = 1_500  # a return that takes hopping: standing still pays 1,000
 os.environ["MINARI_DATASETS_PATH"] = str(WORK.absolute() / "minari")
@@ -94,28 +92,11 @@ def regression(seed: int) -> int:
     return score(Clone())
 
 
-def loading() -> dict:
-    if LARGE_LOG not in minari.list_local_datasets():
-        log = minari.load_dataset(LOG)
-        names = "observations", "actions", "rewards", "terminations", "truncations"
-        copies = [
-            minari.data_collector.EpisodeBuffer(**{n: getattr(e, n) for n in names}) for e in log
-        ]
-        spaces = {"observation_space": log.observation_space, "action_space": log.action_space}
-        with warnings.catch_warnings(action="ignore"):
-            minari.create_dataset_from_buffers(LARGE_LOG, copies * 5, **spaces)
-    with tempfile.TemporaryDirectory() as folder:
-        start = time.monotonic()
-        train(out=folder, dataset=LARGE_LOG, steps=1, progress=False)
-        seconds = round(time.monotonic() - start, 1)
-    return {"steps": int(minari.load_dataset(LARGE_LOG).total_steps), "seconds": seconds}
-
-
 if __name__ == "__main__":
     torch.set_num_threads(1)
     if LOG not in minari.list_local_datasets():
         make_log()
-    jobs: dict[str, tuple] = {"the log": (the_log,), "loading": (loading,)}
+    jobs: dict[str, tuple] = {"the log": (the_log,)}
     for seed in range(3):
         jobs[f"offline, seed {seed}"] = offline, seed, {}
         # So much conservatism leaves only the cross-entropy of the logged bins.
