@@ -148,11 +148,10 @@ def by_amount(times: int) -> dict:
     with tempfile.TemporaryDirectory() as name:
         folder, os.environ["MINARI_DATASETS_PATH"] = Path(name), name
         log_steps(env, episodes=100 * times, steps=1_000)
-        options = {"dataset": "log-v0", "steps": 1, "progress": False, "callback": learners.append}
+        options = {"dataset": "log-v0", "steps": 1, "progress": False}
         loading = seconds(lambda: train(out=tempfile.mkdtemp(dir=folder), **options))
 
         settings = {"env_args": {"branches": 6, "observation": 17}, "replay_size": 100_000 * times}
-        learners.clear()
         run = train(ENV, folder / "run", steps=1_024, callback=learners.append, **settings, **BRIEF)
         learners[0].replay.written += learners[0].replay.length  # as when it is full
         run.metrics_file.write_text(run.metrics_file.read_text() * 100 * times)

@@ -28,9 +28,10 @@ class Optimizer(nn.Module):
     def descend(self, loss: Tensor, rate: float) -> None:
         # The fused kernel pairs a gradient with its weight by their places in memory.
         gradients = [x.contiguous() for x in torch.autograd.grad(loss, self._weights)]
-        for gradient in (x.view(-1) for x in gradients if self._max_norm):
-            if (norm := float(gradient.dot(gradient)) ** 0.5) > self._max_norm:
-                gradient.mul_(self._max_norm / norm)
+        if limit := self._max_norm:
+            for gradient in (x.view(-1) for x in gradients):
+                if (norm := float(gradient.dot(gradient)) ** 0.5) > limit:
+                    gradient.mul_(limit / norm)
         moments, rate = (self._means, self._squares), self._share * rate
         with torch.no_grad():
             adam(self._weights, gradients, *moments, [], self._counts, lr=rate, **ADAM)
