@@ -53,9 +53,8 @@ def lqr(**steps: int) -> dict[str, dict[str, Any]]:
 
 ONE_STEP = {"gamma": 0.95, "trace_decay": 0}
 # Without knots, which only one side could use.
-ON_THE_GRID = algorithms(
-    "bdq", "dueling-ddqn", double_q=True, knots=0, steps_per_update=32, batch_size=128
-)
+ON_THE_GRID = {"double_q": True, "knots": 0, "trace_decay": 0.8}
+ON_THE_GRID |= {"steps_per_update": 32, "batch_size": 128}
 STUDIES = {
     "pendulum": Study(
         {"InvertedPendulum": {"env": "InvertedPendulum-v5", "steps": 100_000}},
@@ -82,7 +81,7 @@ STUDIES = {
             }
             for bins, joints in itertools.product((5, 9), (3, 4, 5))
         },
-        ON_THE_GRID,
+        algorithms("bdq", "dueling-ddqn", **ON_THE_GRID),
         episodes=100,
     ),
     "baselines": Study(

@@ -1,7 +1,7 @@
 """Collecting experience, in this process or in others while this one learns.
 
 Either way a round of steps uses the policy as it was when the round began, so a run does not
-depend on which of the two finishes first.
+depend on which of the two finishes first, nor on how many processes there are.
 """
 
 import multiprocessing
@@ -40,21 +40,26 @@ class Source(Protocol):
 
 
 class Collector:
-    def __init__(self, simulators: Simulators, explorer: Explorer, seed: int) -> None:
+    def __init__(
+        self, simulators: Simulators, explorer: Explorer, seed: int, first: int, envs: int
+    ) -> None:
+        """`simulators` are the run's environments from number `first`, of `envs` in all."""
         self._simulators, self._explorer, self._seed = simulators, explorer, seed
+        # Rounding and random draws depend on a row's place in its batch. So each environment keeps
+        # its place in a batch of all of them, and copies of ours stand in for the others.
+        self._ours = slice(first, first + simulators.count)
+        self._batch = (np.arange(envs) - first) % simulators.count
         with blamed_on_environment("the environment failed to reset", TrainingError):
-            simulators.reset(seed)
+            simulators.reset(seed + first)
 
     def start(self, order: Order) -> None:
-        simulators, explore = self._simulators, self._explorer.explore
+        simulators = self._simulators
         rng = np.random.default_rng([order.seed, self._seed])
         steps = []
         with blamed_on_environment(f"stopped after step {order.step:,}", TrainingError):
             for _ in range(order.length):
                 observations, flags = simulators.observations, simulators.flags
-                actions, choices = explore(
-                    observations, simulators.masks, order.progress, order.warming_up, rng
-                )
+                actions, choices = self._act(order, rng)
                 step = simulators.step(actions)
                 if step.ended.any():
                     self._check_last_states(step)
@@ -67,6 +72,14 @@ class Collector:
 
     def close(self) -> None:
         self._simulators.close()
+
+    def _act(self, order: Order, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        observations, masks = self._simulators.observations[self._batch], self._simulators.masks
+        masks = None if masks is None else masks[self._batch]
+        actions, choices = self._explorer.explore(
+            observations, masks, order.progress, order.warming_up, rng
+        )
+        return actions[self._ours], choices[self._ours]
 
     def _check_last_states(self, step: Step) -> None:
         """No action is asked for in an episode's last state, so nothing else would check it."""

@@ -20,7 +20,7 @@ from bdq.errors import ConfigError, suggestion
 from bdq.settings import Settings
 
 from .algorithms import ALGORITHMS, Q_LEARNING
-from .presets import IMAGES, OFFLINE
+from .presets import OFFLINE
 
 Share = Annotated[float, Field(ge=0, le=1)]
 BinCount = Annotated[int, Field(ge=2, le=4096)]
@@ -118,7 +118,7 @@ class Config(Settings):
     window: PositiveInt = Field(32, le=1024)
     """Consecutive steps replayed together: the longest return. 1 gives one-step targets."""
     trace_decay: Share = 0.8
-    """The lambda of the lambda-returns inside a window."""
+    """The lambda of the returns inside a window; 0 for a time limit of 100 steps or fewer."""
     value_scale: NonNegativeFloat = 7.0
     """Rewards are scaled so that values come out near this size; 0 leaves them as they are."""
     branch_loss: bool = False
@@ -221,10 +221,10 @@ class Config(Settings):
             parents.setdefault(child, []).append(parent)
         return parents
 
-    def for_images(self) -> Self:
-        """With the defaults that suit a convolutional network, wherever no value was chosen."""
-        unset = {name: value for name, value in IMAGES.items() if name not in self.model_fields_set}
-        return self.model_copy(update=unset)
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
+        """With these values wherever neither the user nor a preset chose one."""
+        unset = defaults.keys() - self.model_fields_set
+        return self.model_copy(update={name: defaults[name] for name in unset})
 
     def paced(self, envs: int) -> Self:
         """With the settings that follow from the budget and the environments filled in."""

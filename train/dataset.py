@@ -14,6 +14,7 @@ from bdq.errors import InputError, needs_extra
 from .config import Config
 from .environments import blamed_on_environment
 from .learner import Learner
+from .presets import IMAGES
 from .replay import Rollout
 from .spaces import spec_of
 
@@ -39,7 +40,7 @@ class DatasetTask:
                 raise InputError("it has no steps")
             masked = "action_mask" in (dataset[0].infos or {})
         self.spec = spec_of(dataset.observation_space, dataset.action_space, masked, config)
-        config = config.for_images() if self.spec.observation.is_image else config
+        config = config.with_defaults(IMAGES if self.spec.observation.is_image else {})
         rows = int(dataset.total_steps + dataset.total_episodes + 1)
         pace = {"envs": 1, "rollout": 1, "steps_per_update": 1.0, "warmup": 0, "eval_episodes": 0}
         self.config = config.model_copy(update={**pace, "replay_size": max(rows, 16)})

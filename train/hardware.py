@@ -13,9 +13,14 @@ from .config import Config
 MOST_THREADS = 8  # by default; small networks gain nothing from more
 
 
-def usable_cores(config: Config) -> int:
+def machine_cores() -> int:
+    """Those that this process may run on."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return config.threads or min(cores or 1, MOST_THREADS)
+    return cores or 1
+
+
+def usable_cores(config: Config) -> int:
+    return config.threads or min(machine_cores(), MOST_THREADS)
 
 
 def learning_device(config: Config, images: bool) -> torch.device:

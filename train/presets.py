@@ -54,6 +54,11 @@ POLICY_GRADIENT = {
 
 OFFLINE: dict[str, Any] = {"conservatism": 0.15, "bins": 9, "trace_decay": 0.92}
 
+# For a time limit of SHORT_EPISODE steps or fewer. There a reward has not far to travel, and a long
+# return mostly adds the noise of later exploration, which hides what a small action costs.
+SHORT_EPISODE = 100
+SHORT_EPISODES: dict[str, Any] = {"trace_decay": 0.0}
+
 # For image observations, where a preset has not spoken: DQN's sizes.
 IMAGES: dict[str, Any] = {
     "hidden": [512],

@@ -139,7 +139,8 @@ def _drive(
     large = sum(weight.numel() for weight in learner.policy.parameters()) > WEIGHTS_WORTH_THREADS
     with ExitStack() as stack:
         signals = stack.enter_context(_deferred_signals())
-        stack.enter_context(torch_set_up(usable_cores(task.config) - task.workers if large else 1))
+        spare_cores = max(usable_cores(task.config) - task.workers, 1)
+        stack.enter_context(torch_set_up(spare_cores if large else 1))
         experience, evaluator = task.experience(learner, stack), task.evaluator(learner, stack)
         try:
             with closing(Reporter(learner, run, progress)) as reporter:

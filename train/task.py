@@ -25,9 +25,10 @@ from .environments import (
     time_limit,
 )
 from .evaluate import Evaluation, evaluate
-from .hardware import usable_cores
+from .hardware import machine_cores, usable_cores
 from .learner import Learner
 from .policy import TorchActor
+from .presets import IMAGES, SHORT_EPISODE, SHORT_EPISODES
 
 EVALUATION_STEPS = 3_000  # about, in 5 to 50 episodes
 EVALUATION_WIDTH = 10  # environments side by side
@@ -51,15 +52,18 @@ class Task:
             self.spec = examine(env, config)
 
         self.stacked_frames = 0
-        if self.spec.observation.is_image:
-            config = config.for_images()
+        if images := self.spec.observation.is_image:
+            config = config.with_defaults(IMAGES)
             self.stacked_frames = _stacked_frames(env)
+        limit = time_limit(env, config)
+        if limit and limit <= SHORT_EPISODE:
+            config = config.with_defaults(SHORT_EPISODES)
         episodes = 0 if self._borrowed else config.eval_episodes
         if episodes is None:
-            episodes = int(np.clip(EVALUATION_STEPS // (time_limit(env, config) or 300), 5, 50))
+            episodes = int(np.clip(EVALUATION_STEPS // (limit or 300), 5, 50))
         config = config.paced(env.num_envs if isinstance(env, VectorEnv) else config.envs)
         self.config = config.model_copy(update={"eval_episodes": episodes})
-        self.workers = 0 if isinstance(env, VectorEnv) else _worker_count(config)
+        self.workers = 0 if isinstance(env, VectorEnv) else _worker_count(config, images)
 
     def prepare(self, learner: Learner) -> None:
         """A new run starts with an empty replay."""
@@ -67,11 +71,12 @@ class Task:
     def experience(self, learner: Learner, stack: ExitStack) -> Source:
         config, policy = self.config, learner.agent.policy
         acting = copy.deepcopy(policy).cpu() if self.workers else policy
-        first_seed = _seed(config.seed, learner.counters.step, 0)
+        seed = _seed(config.seed, learner.counters.step, 0)
 
         def collector(envs: np.ndarray) -> Collector:
             simulators = simulators_of(self._source, config, self.spec, len(envs))
-            return Collector(simulators, learner.agent.explorer(acting), first_seed + int(envs[0]))
+            explorer = learner.agent.explorer(acting)
+            return Collector(simulators, explorer, seed, int(envs[0]), config.envs)
 
         shares = np.array_split(np.arange(config.envs), max(self.workers, 1))
         makers: list[Callable[[], Collector]] = [partial(collector, share) for share in shares]
@@ -104,11 +109,15 @@ def _stacked_frames(env: AnyEnv) -> int:
     return getattr(env, "stack_size", 0) if stacked else 0
 
 
-def _worker_count(config: Config) -> int:
+def _worker_count(config: Config, images: bool) -> int:
     can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
     if not can_fork or config.envs * (config.rollout or 0) < STEPS_WORTH_A_WORKER:
         return 0
-    return min(usable_cores(config) - 1, config.envs // ENVS_PER_WORKER)
+    cores = usable_cores(config)
+    # A slow simulator keeps the learner waiting, and one more worker fills that time. Only where
+    # the run has the whole machine, since it would otherwise take a core that it was not given.
+    shares_a_core = cores == machine_cores() > 1 and not images
+    return min(cores if shares_a_core else cores - 1, config.envs // ENVS_PER_WORKER)
 
 
 def _seed(*entropy: int) -> int:

@@ -3,6 +3,7 @@ import pytest
 import bdq
 from bdq.settings import read_toml
 from bdq.train.config import Config
+from bdq.train.task import Task
 from helpers import config_of, quick_train
 
 
@@ -48,6 +49,19 @@ def test_a_utf_16_file_is_named_as_such(tmp_path):
     (tmp_path / "a.toml").write_text("gamma = 0.5", "utf-16")
     with pytest.raises(bdq.ConfigError, match="not UTF-8"):
         read_toml(tmp_path / "a.toml")
+
+
+@pytest.mark.parametrize(
+    ("settings", "decay"),
+    [
+        ({}, 0),
+        ({"max_episode_steps": 101}, 0.8),
+        ({"trace_decay": 0.8}, 0.8),
+        ({"algo": "factored-pg"}, 0.95),
+    ],
+)
+def test_short_episodes_get_one_step_targets_unless_a_value_was_chosen(settings, decay):
+    assert Task("Reacher-v5", config_of(**settings)).config.trace_decay == decay
 
 
 def test_arguments_and_wrappers_reach_the_environment(tmp_path):

@@ -23,7 +23,9 @@ def collector(mode=None):
         simulators = EnvGroup([make() for make in MAKERS], SPEC)
     config = config_of(hidden=[4])
     policy = build_policy(SPEC, config)
-    return Collector(simulators, build_agent(policy, SPEC, config).explorer(policy), 0)
+    return Collector(
+        simulators, build_agent(policy, SPEC, config).explorer(policy), 0, 0, len(MAKERS)
+    )
 
 
 def collect(source, replay, length):

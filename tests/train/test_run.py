@@ -12,7 +12,8 @@ import bdq
 from bdq.train import loop, resume, train
 from bdq.train.archive import read_archive
 from bdq.train.folder import Run
-from helpers import COMMAND, bdq_command, eventually, quick_train
+from bdq.train.task import Task
+from helpers import COMMAND, bdq_command, config_of, eventually, quick_train
 from toys import UNIT, Copy, Masked, Spoiled, Toy
 
 PARTS = "agent", "replay", "statistics"
@@ -41,6 +42,21 @@ def test_a_seed_gives_the_same_run_on_one_core_or_two(tmp_path):
     assert one[1] == two[1]
     assert one[1][-1]["step"] == 2001
     assert not same_arrays(one[0], other[0])
+
+
+@pytest.mark.parametrize("algo", ["bdq", "factored-pg"])
+def test_uneven_workers_with_masks_take_the_steps_that_one_process_does(tmp_path, algo):
+    settings = {"algo": algo, "steps": 1500, "rollout": 16, "eval_episodes": 0}
+    one, four = (quick_train(Masked, tmp_path / str(n), threads=n, **settings) for n in (1, 4))
+    assert same_arrays(arrays_of(one), arrays_of(four))
+
+
+@pytest.mark.parametrize(
+    ("cores", "threads", "workers"), [(1, None, 0), (2, None, 2), (2, 1, 0), (8, 2, 1), (8, 8, 4)]
+)
+def test_workers_keep_to_the_cores_that_a_run_was_given(monkeypatch, cores, threads, workers):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores))
+    assert Task(Copy, config_of(threads=threads)).workers == workers
 
 
 def test_a_runs_config_repeats_it(tmp_path, copy_run):
