@@ -25,7 +25,7 @@ class Optimizer(nn.Module):
         self._squares = self._zeros("square", [weight.shape for weight in self._weights])
         self._counts = self._zeros("count", [torch.Size()] * len(self._weights))
 
-    def descend(self, loss: Tensor, rate: float) -> None:
+    def descend(self, loss: Tensor, rate: float | Tensor) -> None:
         # The fused kernel pairs a gradient with its weight by their places in memory.
         gradients = [x.contiguous() for x in torch.autograd.grad(loss, self._weights)]
         if limit := self._max_norm:

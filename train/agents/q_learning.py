@@ -13,6 +13,7 @@ from ..networks.base import QFunction
 from ..policy import Policy
 from ..replay import Replay
 from .base import Agent, Moment
+from .capture import Captured
 from .optimizer import Optimizer
 from .returns import conservative_loss, td_loss, td_priorities
 
@@ -26,6 +27,9 @@ class QLearning(Agent):
         super().__init__(policy, spec, config)
         self.target = copy.deepcopy(self.online).requires_grad_(False)
         self.optimizer = Optimizer(self.online, config.max_grad_norm)
+        # Clipping reads each norm back from the GPU, which a graph cannot do.
+        capture = self.device.type == "cuda" and not config.max_grad_norm
+        self._captured = Captured(self._descend, self.device) if capture else None
 
     @property
     def online(self) -> QFunction:
@@ -38,20 +42,36 @@ class QLearning(Agent):
         windows = self._draw(replay, updates, rng)
         lesson = self._lesson(windows, moment)
         beta = between(PRIORITY_BETA, moment.step / PRIORITY_BETA_STEPS)
-        losses = []
+        update, total = self._captured or self._descend, torch.zeros((), device=self.device)
         for rows in self._batches(lesson, updates, rng):
-            features, choices, targets = lesson.take(rows)
-            values, penalty = self._judge(features, choices)
-            weights = None
+            batch = lesson.take(rows)
             if replay.alpha:
                 drawn = windows.rows[0, rows.numpy(force=True)]
-                weights = values.new_tensor(replay.importance_weights(drawn, beta))
-                replay.prioritise(drawn, td_priorities(values, targets).numpy(force=True))
-            loss = td_loss(values, targets, weights)
-            losses.append(loss if penalty is None else loss + penalty)
-            self.optimizer.descend(losses[-1], moment.learning_rate)
+                weights = total.new_tensor(replay.importance_weights(drawn, beta))
+                loss, priorities = update(moment.learning_rate, *batch, weights)
+                replay.prioritise(drawn, priorities.numpy(force=True))
+            else:
+                (loss,) = update(moment.learning_rate, *batch)
+            total += loss
         self._follow(self.target, self.online, moment.updates, updates)
-        return torch.stack(losses).mean().item()
+        return total.item() / updates
+
+    def _descend(
+        self,
+        rate: float | Tensor,
+        features: Tensor,
+        choices: Tensor,
+        targets: Tensor,
+        weights: Tensor | None = None,
+    ) -> tuple[Tensor, ...]:
+        """One update. It gives the loss and, for a prioritised batch, the new priorities."""
+        values, penalty = self._judge(features, choices)
+        loss = td_loss(values, targets, weights)
+        loss = loss if penalty is None else loss + penalty
+        self.optimizer.descend(loss, rate)
+        if weights is None:
+            return (loss.detach(),)
+        return loss.detach(), td_priorities(values.detach(), targets)
 
     def _judge(self, features: Tensor, choices: Tensor) -> tuple[Tensor, Tensor | None]:
         """The values of the choices and, for logged data, the penalty on the other bins."""

@@ -1,0 +1,37 @@
+"""An update as one CUDA graph: on a GPU, launching its small kernels takes longer than they do."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+PLAIN_CALLS = 3  # torch's libraries set themselves up in these, which a graph must not record
+
+
+class Captured:
+    """Stands for a function that never waits on the GPU, and whose inputs keep their shapes.
+
+    What it returns is overwritten by the next call.
+    """
+
+    def __init__(self, function: Callable[..., tuple[Tensor, ...]], device: torch.device) -> None:
+        self._function, self._device, self._calls = function, device, 0
+        self._stream, self._graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+
+    def __call__(self, *arguments: Tensor | float) -> tuple[Tensor, ...]:
+        self._calls += 1
+        if self._calls == 1:  # a graph reads fixed addresses, and would freeze a plain number
+            self._inputs = [torch.as_tensor(x, device=self._device).clone() for x in arguments]
+        for place, argument in zip(self._inputs, arguments, strict=True):
+            place[...] = argument
+        if self._calls <= PLAIN_CALLS:
+            torch.cuda.synchronize()
+            with torch.cuda.stream(self._stream):
+                outputs = self._function(*self._inputs)
+            torch.cuda.synchronize()
+            return outputs
+        if self._calls == PLAIN_CALLS + 1:
+            with torch.cuda.graph(self._graph, stream=self._stream):  # records, and does not run
+                self._outputs = self._function(*self._inputs)
+        self._graph.replay()
+        return self._outputs
