@@ -30,7 +30,8 @@ class Suite(NamedTuple):
 
 
 ABLATIONS = [
-    {"trace_decay": 0},
+    {"trace_decay": 0},  # one of these two is a task's default
+    {"trace_decay": 0.8},
     {"branch_loss": True},
     {"knots": 0},
     {"bin_power": 1},
@@ -42,7 +43,11 @@ SUITES = {
     "peers": Suite(TASKS, ["bdq", *PEERS], seconds=300, seeds=3),
     "long": Suite(TASKS, ["bdq"], seconds=1200, seeds=2),
     "unseen": Suite(
-        ["Pusher-v5", "Swimmer-v5", "shimmy:dm_control/walker-walk-v0"], ["bdq", *PEERS], 60, 2
+        ["Pusher-v5", "Swimmer-v5"]
+        + [f"shimmy:dm_control/{name}-v0" for name in ("walker-walk", "reacher-easy")],
+        ["bdq", *PEERS],
+        seconds=60,
+        seeds=2,
     ),
     "ablation": Suite(
         ["Walker2d-v5", "HalfCheetah-v5", "Reacher-v5"],

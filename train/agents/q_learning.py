@@ -44,14 +44,15 @@ class QLearning(Agent):
         beta = between(PRIORITY_BETA, moment.step / PRIORITY_BETA_STEPS)
         update, total = self._captured or self._descend, torch.zeros((), device=self.device)
         for rows in self._batches(lesson, updates, rng):
-            batch = lesson.take(rows)
+            features, choices, targets = lesson.take(rows)
+            arguments = moment.learning_rate, features, choices, targets
             if replay.alpha:
                 drawn = windows.rows[0, rows.numpy(force=True)]
                 weights = total.new_tensor(replay.importance_weights(drawn, beta))
-                loss, priorities = update(moment.learning_rate, *batch, weights)
+                loss, priorities = update(*arguments, weights)
                 replay.prioritise(drawn, priorities.numpy(force=True))
             else:
-                (loss,) = update(moment.learning_rate, *batch)
+                (loss,) = update(*arguments)
             total += loss
         self._follow(self.target, self.online, moment.updates, updates)
         return total.item() / updates
