@@ -51,6 +51,7 @@ class Learner:
             config.rollout,
             config.priority_alpha,
             stacked_frames,
+            device,
         )
         self.statistics = Statistics(spec.observation)
         self.rng = np.random.default_rng(config.seed)
@@ -123,7 +124,8 @@ class Learner:
         most = min(SAMPLE_ROWS, max(32, SAMPLE_BYTES // (4 * spec.observation.size)))
         rows = np.random.default_rng(0).choice(steps, min(most, len(steps)), replace=False)
         masks = arrays["masks"][rows] if spec.masked else None
-        return Snapshot(self.policy, spec, config, self.replay.observations(rows), masks)
+        observations = self.replay.observations(rows).numpy(force=True)
+        return Snapshot(self.policy, spec, config, observations, masks)
 
     def save(self, path: Path) -> None:
         self.snapshot().save(

@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from bdq.errors import ConfigError
 from bdq.spec import Spec
@@ -30,7 +32,7 @@ class Windows(NamedTuple):
     """Consecutive rows of the replay: every array begins `[length + 1, windows]`."""
 
     rows: np.ndarray
-    observations: np.ndarray
+    observations: Tensor
     masks: np.ndarray
     choices: np.ndarray
     rewards: np.ndarray
@@ -43,22 +45,31 @@ class Replay:
 
     The row after the newest step, and after an episode's last, holds only that observation and
     has `is_step` false. That one flag keeps a return from crossing a reset or the write point.
+
+    The observations, which are nearly all of it, stay on the device that learns from them.
     """
 
     def __init__(
-        self, spec: Spec, size: int, envs: int, rollout: int, alpha: float = 0.0, stack: int = 0
+        self,
+        spec: Spec,
+        size: int,
+        envs: int,
+        rollout: int,
+        alpha: float = 0.0,
+        stack: int = 0,
+        device: torch.device | str = "cpu",
     ) -> None:
         """With `stack`, an observation is that many frames, and only its newest is stored."""
         self.envs = envs
-        self.length = max(
-            -(-size // envs), 2 * rollout + 2 + 2 * stack
-        )  # one rollout never laps itself
+        shortest = 2 * rollout + 2 + 2 * stack  # so that one rollout never laps itself
+        self.length = max(-(-size // envs), shortest)
         self.alpha, self._stack = alpha, stack
         rows, layout = self.length * envs, spec.observation
         shape = layout.row_shape[1:] if stack else layout.row_shape
         try:
+            # numpy's zeros, unlike torch's, take no memory until they are written.
+            self.seen = torch.from_numpy(np.zeros((rows, *shape), layout.row_dtype)).to(device)
             self.arrays = {
-                "observations": np.zeros((rows, *shape), layout.row_dtype),
                 "masks": np.zeros((rows, spec.mask_size), bool),
                 "choices": np.zeros(
                     (rows, spec.action.size), np.int32 if spec.bins else np.float32
@@ -68,6 +79,10 @@ class Replay:
                 "is_step": np.zeros(rows, bool),
                 "leads_on": np.zeros(rows, bool),  # the next row is of the same episode
             }
+        except torch.OutOfMemoryError:
+            raise ConfigError(
+                f"a replay_size of {size:,} does not fit on the GPU: lower it, or set device to cpu"
+            ) from None
         except (MemoryError, ValueError):
             raise ConfigError(f"a replay_size of {size:,} does not fit in memory") from None
         self.written = np.zeros(envs, np.int64)  # rows that each environment has moved past
@@ -86,16 +101,12 @@ class Replay:
         lanes = np.arange(self.envs)
         rows = self._rows(places, lanes)[real]
         next_rows = self._rows(places + 1, lanes)[real]
-        if self._stack:
-            newest = {
-                name: getattr(rollout, name)[:, :, -1]
-                for name in ("observations", "next_observations")
-            }
-            rollout = rollout._replace(**newest)
+        for to, given in (next_rows, rollout.next_observations), (rows, rollout.observations):
+            kept = (given[:, :, -1] if self._stack else given)[real]
+            self.seen.index_copy_(0, self._index(to), torch.from_numpy(kept).to(self.seen))
         arrays = self.arrays
-        for name in ("observations", "masks"):
-            arrays[name][next_rows] = getattr(rollout, f"next_{name}")[real]
-        for name in ("observations", "masks", "choices", "rewards", "terminated"):
+        arrays["masks"][next_rows] = rollout.next_masks[real]
+        for name in ("masks", "choices", "rewards", "terminated"):
             arrays[name][rows] = getattr(rollout, name)[real]
         arrays["leads_on"][next_rows] = False
         arrays["leads_on"][rows] = True
@@ -141,14 +152,14 @@ class Replay:
         others = (self.arrays[name].take(rows, 0) for name in Windows._fields[2:])
         return Windows(rows, self.observations(rows), *others)
 
-    def observations(self, rows: np.ndarray) -> np.ndarray:
+    def observations(self, rows: np.ndarray) -> Tensor:
         if self._stack:  # an episode's first frame also stands for those before it
             history = [rows]
             for _ in range(self._stack - 1):
                 before = (history[0] - self.envs) % (self.length * self.envs)
                 history.insert(0, np.where(self.arrays["leads_on"][before], before, history[0]))
             rows = np.stack(history, -1)
-        return self.arrays["observations"].take(rows, 0)
+        return self.seen.index_select(0, self._index(rows.ravel())).unflatten(0, rows.shape)
 
     def importance_weights(self, rows: np.ndarray, beta: float) -> np.ndarray:
         """What undoes the bias of prioritised sampling, with the batch's largest weight at 1."""
@@ -168,6 +179,7 @@ class Replay:
             state["priorities"] = self._tree.leaves[: self.used_rows]
         return {
             **state,
+            "observations": self.seen[: self.used_rows].numpy(force=True),
             "written": self.written,
             "written_before": self._written_before,
             "top_priority": self._top_priority,
@@ -176,6 +188,7 @@ class Replay:
     def restore(self, state: dict[str, np.ndarray]) -> None:
         self.written, self._top_priority = state["written"], state["top_priority"]
         self._written_before = state["written_before"]
+        self.seen[: self.used_rows] = torch.from_numpy(state["observations"])
         for name, array in self.arrays.items():
             array[: self.used_rows] = state[name]
         if self._tree:
@@ -183,3 +196,6 @@ class Replay:
 
     def _rows(self, places: np.ndarray, lanes: np.ndarray) -> np.ndarray:
         return places % self.length * self.envs + lanes
+
+    def _index(self, rows: np.ndarray) -> Tensor:
+        return torch.from_numpy(rows).to(self.seen.device)

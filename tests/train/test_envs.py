@@ -70,9 +70,9 @@ def test_stacked_frames_are_stored_once_and_come_back_exactly(tmp_path):
     def check(learner):
         learners.append(learner)
         windows = learner.replay.sample(40, 1, np.random.default_rng(0))
-        for stack in windows.observations.reshape(-1, 3, 36, 40, 3):
+        for stack in windows.observations.numpy().reshape(-1, 3, 36, 40, 3):
             assert np.array_equal(stack, seen[stack[-1].tobytes()])
 
     quick_train(lambda: FrameStackObservation(Recorded(), 3), tmp_path, callback=check, **settings)
-    stored = learners[0].replay.arrays["observations"]
+    stored = learners[0].replay.seen.numpy()
     assert (stored.shape, stored.dtype) == ((50, 36, 40, 3), np.uint8)

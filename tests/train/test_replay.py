@@ -35,7 +35,7 @@ def collect(source, replay, length):
 
 def check_rows(replay):
     windows = replay.sample(300, 6, np.random.default_rng(0))
-    times, steps = windows.observations[..., 0], windows.is_step[:-1]
+    times, steps = windows.observations[..., 0].numpy(), windows.is_step[:-1]
     assert steps[0].all()
     assert (times[1:] == times[:-1] + 1)[steps].all()
     assert (windows.rewards[:-1] == 1)[steps].all()
@@ -65,6 +65,14 @@ def test_no_step_leads_into_the_episode_that_a_resume_begins(length):
     collect(collector(), resumed, length)
     check_rows(resumed)
     assert resumed.arrays["is_step"].sum() == 4 * length
+
+
+def test_observations_are_kept_and_gathered_on_the_device():
+    replay = Replay(SPEC, 100, 2, 5, device="meta")  # its tensors cannot come back to the host
+    collect(collector(), replay, 5)
+    observations = replay.sample(3, 6, np.random.default_rng(0)).observations
+    assert observations.is_meta
+    assert observations.shape == (7, 3, SPEC.observation.size)
 
 
 def test_the_tree_samples_in_proportion_to_priority():

@@ -95,7 +95,7 @@ class Agent(Stored, ABC):
     def _lesson(self, windows: Windows, moment: Moment) -> Lesson:
         """Begin a round: compute the targets."""
         config = self.config
-        observations = self._rows(windows.observations)
+        observations = windows.observations.flatten(0, 1)
         shape = len(observations), *self.policy.features.shape
         dtype = torch.float32 if moment.needs_float32 else self.dtype
         features = observations.new_empty(shape, dtype=dtype)
