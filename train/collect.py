@@ -1,7 +1,7 @@
-"""Collecting experience, in this process or in others while this one learns.
+"""Collecting experience, in this process, in others while this one learns, or in both.
 
-Either way a round of steps uses the policy as it was when the round began, so a run does not
-depend on which of the two finishes first, nor on how many processes there are.
+A round of steps always uses the policy as it was when the round began, so a run depends neither on
+which process finishes first nor on how the environments are shared among them.
 """
 
 import multiprocessing
@@ -36,7 +36,6 @@ class Order(NamedTuple):
 class Source(Protocol):
     def start(self, order: Order) -> None: ...
     def finish(self) -> Rollout: ...
-    def close(self) -> None: ...
 
 
 class Collector:
@@ -123,9 +122,7 @@ class Workers:
                 raise TrainingError("a simulator's process died") from None
             if isinstance(parts[-1], Error):
                 raise parts[-1]
-        if len(parts) == 1:
-            return parts[0]
-        return Rollout(*(np.concatenate(arrays, 1) for arrays in zip(*parts, strict=True)))
+        return _joined(parts)
 
     def close(self) -> None:
         for pipe in self._pipes:
@@ -133,6 +130,29 @@ class Workers:
         for process in self._processes:
             process.join(5)
             process.kill()
+
+
+class Shared:
+    """Workers, and a first share of the environments that the learner steps after its updates."""
+
+    def __init__(self, policy: Policy, copy: Policy, ours: Collector, workers: Workers) -> None:
+        """`ours` acts with `copy`, which keeps the weights that `policy` began the round with."""
+        self._policy, self._copy, self._ours, self._workers = policy, copy, ours, workers
+
+    def start(self, order: Order) -> None:
+        self._workers.start(order)
+        self._copy.load_state_dict(self._policy.state_dict())
+        self._order = order
+
+    def finish(self) -> Rollout:
+        self._ours.start(self._order)
+        return _joined([self._ours.finish(), self._workers.finish()])
+
+
+def _joined(parts: list[Rollout]) -> Rollout:
+    if len(parts) == 1:
+        return parts[0]
+    return Rollout(*(np.concatenate(arrays, 1) for arrays in zip(*parts, strict=True)))
 
 
 def _work(

@@ -11,16 +11,16 @@ from bdq.errors import ConfigError
 from .config import Config
 
 MOST_THREADS = 8  # by default; small networks gain nothing from more
-
-
-def machine_cores() -> int:
-    """Those that this process may run on."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return cores or 1
+WEIGHTS_WORTH_THREADS = 500_000
 
 
 def usable_cores(config: Config) -> int:
-    return config.threads or min(machine_cores(), MOST_THREADS)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return config.threads or min(cores or 1, MOST_THREADS)
+
+
+def is_large(network: torch.nn.Module) -> bool:
+    return sum(weight.numel() for weight in network.parameters()) > WEIGHTS_WORTH_THREADS
 
 
 def learning_device(config: Config, images: bool) -> torch.device:

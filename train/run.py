@@ -18,7 +18,7 @@ from .archive import read_archive
 from .config import Config
 from .environments import EnvSource
 from .folder import Run
-from .hardware import torch_set_up, usable_cores
+from .hardware import is_large, torch_set_up, usable_cores
 from .learner import Learner
 from .loop import Loop
 from .report import Reporter
@@ -35,7 +35,6 @@ MAY_CHANGE_ON_RESUME = {"steps", "seconds", "threads", "device", "precision"}
 # What a policy's weights mean, which a run that starts from them takes unless told otherwise.
 INHERITED = {"algo", "bins", "bin_power", "action_bounds", "hidden", "head_hidden", "layer_norm"}
 INHERITED |= {"normalize", "knots", "wires", "edges", "gamma", "value_scale"}
-WEIGHTS_WORTH_THREADS = 500_000
 
 
 @torch_set_up(1)
@@ -136,11 +135,10 @@ def _drive(
     progress: bool,
     callback: Callback | None,
 ) -> None:
-    large = sum(weight.numel() for weight in learner.policy.parameters()) > WEIGHTS_WORTH_THREADS
     with ExitStack() as stack:
         signals = stack.enter_context(_deferred_signals())
         spare_cores = max(usable_cores(task.config) - task.workers, 1)
-        stack.enter_context(torch_set_up(spare_cores if large else 1))
+        stack.enter_context(torch_set_up(spare_cores if is_large(learner.policy) else 1))
         experience, evaluator = task.experience(learner, stack), task.evaluator(learner, stack)
         try:
             with closing(Reporter(learner, run, progress)) as reporter:

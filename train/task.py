@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
+from typing import Any
 
 import numpy as np
 from gymnasium.vector import VectorEnv
@@ -13,7 +14,8 @@ from gymnasium.wrappers import FrameStackObservation, OrderEnforcing, TimeLimit
 
 from bdq.errors import ConfigError, TrainingError
 
-from .collect import Collector, Source, Workers
+from .balance import learners_share, learning_load
+from .collect import Collector, Shared, Source, Workers
 from .config import Config
 from .environments import (
     AnyEnv,
@@ -25,7 +27,7 @@ from .environments import (
     time_limit,
 )
 from .evaluate import Evaluation, evaluate
-from .hardware import machine_cores, usable_cores
+from .hardware import is_large, usable_cores
 from .learner import Learner
 from .policy import TorchActor
 from .presets import IMAGES, SHORT_EPISODE, SHORT_EPISODES
@@ -52,7 +54,7 @@ class Task:
             self.spec = examine(env, config)
 
         self.stacked_frames = 0
-        if images := self.spec.observation.is_image:
+        if self.spec.observation.is_image:
             config = config.with_defaults(IMAGES)
             self.stacked_frames = _stacked_frames(env)
         limit = time_limit(env, config)
@@ -63,7 +65,7 @@ class Task:
             episodes = int(np.clip(EVALUATION_STEPS // (limit or 300), 5, 50))
         config = config.paced(env.num_envs if isinstance(env, VectorEnv) else config.envs)
         self.config = config.model_copy(update={"eval_episodes": episodes})
-        self.workers = 0 if isinstance(env, VectorEnv) else _worker_count(config, images)
+        self.workers = 0 if isinstance(env, VectorEnv) else _worker_count(config)
 
     def prepare(self, learner: Learner) -> None:
         """A new run starts with an empty replay."""
@@ -78,12 +80,17 @@ class Task:
             explorer = learner.agent.explorer(acting)
             return Collector(simulators, explorer, seed, int(envs[0]), config.envs)
 
-        shares = np.array_split(np.arange(config.envs), max(self.workers, 1))
+        if not self.workers:
+            alone = collector(np.arange(config.envs))
+            return alone if self._borrowed else stack.enter_context(closing(alone))
+        ours, theirs = np.split(np.arange(config.envs), [self._learners_share(learner)])
+        shares = np.array_split(theirs, self.workers)
         makers: list[Callable[[], Collector]] = [partial(collector, share) for share in shares]
-        source = Workers(policy, acting, makers) if self.workers else makers[0]()
-        if not self._borrowed:
-            stack.callback(source.close)
-        return source
+        workers = stack.enter_context(closing(Workers(policy, acting, makers)))
+        if not len(ours):
+            return workers
+        # Ours are made after the fork, so that no worker inherits them.
+        return Shared(policy, acting, stack.enter_context(closing(collector(ours))), workers)
 
     def evaluator(self, learner: Learner, stack: ExitStack) -> Callable[[], Evaluation] | None:
         if not (episodes := self.config.eval_episodes):
@@ -100,6 +107,15 @@ class Task:
 
         return evaluator
 
+    def _learners_share(self, learner: Learner) -> int:
+        if is_large(learner.policy):  # it is busy enough, and its threads would round differently
+            return 0
+        load = 0.0  # an on-policy agent learns between rounds, not during them
+        if not learner.agent.on_policy:
+            env: Any = make_env(self._source, self.config)
+            load = learning_load(env, self.spec, self.config)
+        return learners_share(self.config.envs, self.workers, load)
+
 
 def _stacked_frames(env: AnyEnv) -> int:
     """The size of the frame stack that the observation is, if it surely is one, else 0."""
@@ -109,15 +125,11 @@ def _stacked_frames(env: AnyEnv) -> int:
     return getattr(env, "stack_size", 0) if stacked else 0
 
 
-def _worker_count(config: Config, images: bool) -> int:
+def _worker_count(config: Config) -> int:
     can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
     if not can_fork or config.envs * (config.rollout or 0) < STEPS_WORTH_A_WORKER:
         return 0
-    cores = usable_cores(config)
-    # A slow simulator keeps the learner waiting, and one more worker fills that time. Only where
-    # the run has the whole machine, since it would otherwise take a core that it was not given.
-    shares_a_core = cores == machine_cores() > 1 and not images
-    return min(cores if shares_a_core else cores - 1, config.envs // ENVS_PER_WORKER)
+    return min(usable_cores(config) - 1, config.envs // ENVS_PER_WORKER)
 
 
 def _seed(*entropy: int) -> int:

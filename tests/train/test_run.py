@@ -11,9 +11,9 @@ from gymnasium import spaces
 import bdq
 from bdq.train import loop, resume, train
 from bdq.train.archive import read_archive
+from bdq.train.balance import learners_share
 from bdq.train.folder import Run
-from bdq.train.task import Task
-from helpers import COMMAND, bdq_command, config_of, eventually, quick_train
+from helpers import COMMAND, bdq_command, eventually, quick_train
 from toys import UNIT, Copy, Masked, Spoiled, Toy
 
 PARTS = "agent", "replay", "statistics"
@@ -45,18 +45,24 @@ def test_a_seed_gives_the_same_run_on_one_core_or_two(tmp_path):
 
 
 @pytest.mark.parametrize("algo", ["bdq", "factored-pg"])
-def test_uneven_workers_with_masks_take_the_steps_that_one_process_does(tmp_path, algo):
-    settings = {"algo": algo, "steps": 1500, "rollout": 16, "eval_episodes": 0}
-    one, four = (quick_train(Masked, tmp_path / str(n), threads=n, **settings) for n in (1, 4))
-    assert same_arrays(arrays_of(one), arrays_of(four))
+def test_a_run_is_the_same_however_its_environments_are_shared(tmp_path, monkeypatch, algo):
+    def arrays(threads, share):
+        monkeypatch.setattr("bdq.train.task.learners_share", lambda *_: share)
+        settings = {"algo": algo, "steps": 1500, "rollout": 16, "eval_episodes": 0}
+        folder = tmp_path / f"{threads} {share}"
+        return arrays_of(quick_train(Masked, folder, threads=threads, **settings))
+
+    alone = arrays(1, 0)
+    assert same_arrays(alone, arrays(4, 0))
+    assert same_arrays(alone, arrays(2, 5))
 
 
 @pytest.mark.parametrize(
-    ("cores", "threads", "workers"), [(1, None, 0), (2, None, 2), (2, 1, 0), (8, 2, 1), (8, 8, 4)]
+    ("workers", "load", "share"), [(1, 0, 8), (1, 0.5, 4), (1, 1, 0), (1, 9, 0), (3, 1 / 6, 2)]
 )
-def test_workers_keep_to_the_cores_that_a_run_was_given(monkeypatch, cores, threads, workers):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores))
-    assert Task(Copy, config_of(threads=threads)).workers == workers
+def test_the_learner_steps_what_lets_it_end_with_the_workers(workers, load, share):
+    """With a load of 0.5, learning takes as long as 8 of the 16: 8 + 4 against the worker's 12."""
+    assert learners_share(16, workers, load) == share
 
 
 def test_a_runs_config_repeats_it(tmp_path, copy_run):
