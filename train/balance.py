@@ -20,6 +20,7 @@ from .simulators import EnvGroup
 
 TRIAL_STEPS = 48
 TRIAL_UPDATES = 8
+LEAST_IDLE = 1 / 3  # less of a round than this does not repay acting in one more process
 
 
 class _Timed(gymnasium.Wrapper):
@@ -50,4 +51,5 @@ def learning_load(env: gymnasium.Env, spec: Spec, config: Config) -> float:
 
 def learners_share(envs: int, workers: int, load: float) -> int:
     """How many environments the learner can step after its updates, and end with the workers."""
-    return max(round(envs * (1 - workers * load) / (workers + 1)), 0)
+    idle = 1 - workers * load  # the part of a round that it would otherwise wait
+    return round(envs * idle / (workers + 1)) if idle >= LEAST_IDLE else 0

@@ -58,7 +58,7 @@ def test_a_run_is_the_same_however_its_environments_are_shared(tmp_path, monkeyp
 
 
 @pytest.mark.parametrize(
-    ("workers", "load", "share"), [(1, 0, 8), (1, 0.5, 4), (1, 1, 0), (1, 9, 0), (3, 1 / 6, 2)]
+    ("workers", "load", "share"), [(1, 0, 8), (1, 0.5, 4), (1, 0.8, 0), (1, 9, 0), (3, 1 / 6, 2)]
 )
 def test_the_learner_steps_what_lets_it_end_with_the_workers(workers, load, share):
     """With a load of 0.5, learning takes as long as 8 of the 16: 8 + 4 against the worker's 12."""
