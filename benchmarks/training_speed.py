@@ -15,15 +15,16 @@ from .peer_environments import FOLDER, peer_environment
 from .results import Results
 
 SECONDS = 10
+TURNS = 3
 
 
-def steps_a_second(env: str, **settings: object) -> int:
+def steps_a_second(env: str, duration: float = SECONDS, **settings: object) -> int:
     points = []
 
     def note(learner: Learner) -> bool:
         if learner.counters.updates > 100:
             points.append((time.monotonic(), learner.counters.step))
-        return bool(points) and points[-1][0] - points[0][0] > SECONDS
+        return bool(points) and points[-1][0] - points[0][0] > duration
 
     with tempfile.TemporaryDirectory() as folder:
         train(env, folder, eval_episodes=0, progress=False, callback=note, **settings)
@@ -38,7 +39,12 @@ def paper(env: str) -> dict:
 
 
 def cores(env: str) -> dict:
-    return {f"{threads} cores": steps_a_second(env, threads=threads) for threads in (1, 2)}
+    """Medians of runs that take turns, since a shared machine's speed drifts."""
+    turns = [
+        [steps_a_second(env, SECONDS / TURNS, threads=threads) for threads in (1, 2)]
+        for _ in range(TURNS)
+    ]
+    return dict(zip(("1 core", "2 cores"), map(round, np.median(turns, 0)), strict=True))
 
 
 def full_replay() -> dict:
