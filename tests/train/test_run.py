@@ -13,7 +13,8 @@ from bdq.train import loop, resume, train
 from bdq.train.archive import read_archive
 from bdq.train.balance import learners_share
 from bdq.train.folder import Run
-from helpers import COMMAND, bdq_command, eventually, quick_train
+from bdq.train.task import Task
+from helpers import COMMAND, bdq_command, config_of, eventually, quick_train
 from toys import UNIT, Copy, Masked, Spoiled, Toy
 
 PARTS = "agent", "replay", "statistics"
@@ -63,6 +64,14 @@ def test_a_run_is_the_same_however_its_environments_are_shared(tmp_path, monkeyp
 def test_the_learner_steps_what_lets_it_end_with_the_workers(workers, load, share):
     """With a load of 0.5, learning takes as long as 8 of the 16: 8 + 4 against the worker's 12."""
     assert learners_share(16, workers, load) == share
+
+
+@pytest.mark.parametrize(
+    ("cores", "threads", "workers"), [(1, None, 0), (2, None, 1), (2, 1, 0), (8, 2, 1), (8, 8, 4)]
+)
+def test_workers_keep_to_the_cores_that_a_run_was_given(monkeypatch, cores, threads, workers):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores))
+    assert Task(Copy, config_of(threads=threads)).workers == workers
 
 
 def test_a_runs_config_repeats_it(tmp_path, copy_run):
