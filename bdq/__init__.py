@@ -17,7 +17,7 @@ from .errors import (
 )
 
 if TYPE_CHECKING:
-    from .serve.client import connect
+    from .serve.client.policy import connect
     from .serve.model import load
 
 __version__ = "0.1.0"
@@ -39,7 +39,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that the command starts at once and the client needs no runtime.
     if name == "connect":
-        return import_module("bdq.serve.client").connect
+        return import_module("bdq.serve.client.policy").connect
     if name == "load":
         with needs_extra("serve"):
             return import_module("bdq.serve.model").load

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from bdq.serve.process import ServerProcess
-from bdq.train.folder import Run
+from bdq.train.checkpoint.run_dir import Run
 
 from .results import Results
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from bdq.train.plot import draw_curves, save_figure
+from bdq.train.reporting.plot import draw_curves, save_figure
 
 from .jobs import run_jobs
 from .peer_environments import FOLDER, peer_environment

@@ -13,11 +13,11 @@ from torch import nn
 from bdq.actor import Actor
 from bdq.train import train
 from bdq.train.config import Config
-from bdq.train.dataset import DatasetTask
+from bdq.train.envs.recording import DatasetRecorder
 from bdq.train.evaluate import evaluate_on
 from bdq.train.learner import Learner
-from bdq.train.policy import TorchActor
-from bdq.train.recording import DatasetRecorder
+from bdq.train.networks.policy import TorchActor
+from bdq.train.sources.offline import DatasetTask
 
 from .policies import WORK
 from .results import Results

@@ -15,11 +15,11 @@ from matplotlib.figure import Figure
 
 from bdq.train import train
 from bdq.train.agents.base import Moment
-from bdq.train.algorithms import ALGORITHMS
 from bdq.train.config import UPDATES_PER_ROUND
+from bdq.train.config.algorithms import ALGORITHMS
 from bdq.train.hardware import torch_set_up
 from bdq.train.learner import Learner
-from bdq.train.plot import draw_curves, save_figure
+from bdq.train.reporting.plot import draw_curves, save_figure
 
 from .jobs import run_jobs
 from .results import Results

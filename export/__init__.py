@@ -18,7 +18,7 @@ def export(
     """Write the policy to `out`, but only if the file then acts as the torch policy does."""
     with needs_extra("train"):
         from bdq.serve.model import Model
-        from bdq.train.folder import Run
+        from bdq.train.checkpoint.run_dir import Run
 
         from .graph import build_graph, seal
         from .verify import check_parity, self_test_cases

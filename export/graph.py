@@ -14,7 +14,7 @@ import torch
 from bdq import __version__
 from bdq.serve.model import DIGEST_KEY, DIGEST_LENGTH, SELF_TEST_KEY, SPEC_KEY, digest_of
 from bdq.spec import Spec
-from bdq.train.snapshot import Snapshot
+from bdq.train.checkpoint.snapshot import Snapshot
 
 # Old enough for onnxruntime 1.16 and for OpenCV.
 IR_VERSION = 8

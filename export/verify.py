@@ -7,7 +7,7 @@ import torch
 
 from bdq.errors import InputError, ModelError
 from bdq.serve.model import ACTION_TOLERANCE, Model
-from bdq.train.snapshot import Snapshot
+from bdq.train.checkpoint.snapshot import Snapshot
 
 # Two float32 runs of one network differ by about 1e-6 of its largest output.
 NEAR_TIE = 2e-5

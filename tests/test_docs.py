@@ -15,7 +15,7 @@ from bdq.cli import main
 from bdq.export import export
 from bdq.serve.process import ServerProcess
 from bdq.train.config import Config
-from bdq.train.sweep_plan import read_trials
+from bdq.train.sweep.plan import read_trials
 from helpers import quick_train
 
 ROOT = Path(__file__).parent.parent

@@ -11,9 +11,9 @@ import bdq
 from bdq.export import export
 from bdq.spec import FORMAT_VERSION
 from bdq.train import resume
-from bdq.train.algorithms import ALGORITHMS
-from bdq.train.folder import Run
-from bdq.train.snapshot import Snapshot
+from bdq.train.checkpoint.run_dir import Run
+from bdq.train.checkpoint.snapshot import Snapshot
+from bdq.train.config.algorithms import ALGORITHMS
 
 FORMATS = Path(__file__).parent / "formats"
 pytestmark = pytest.mark.parametrize("version", [str(v + 1) for v in range(FORMAT_VERSION)])

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from bdq.errors import needs_extra
 
 with needs_extra("train"):
-    from . import envs as envs  # registers our environments
+    from .envs import builtin as builtin  # registers our environments
 
 if TYPE_CHECKING:
-    from .run import resume, train
+    from .launch import resume, train
 
 __all__ = ["resume", "train"]
 
@@ -19,4 +19,4 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'bdq.train' has no attribute {name!r}")
     with needs_extra("train"):
-        return getattr(import_module("bdq.train.run"), name)
+        return getattr(import_module("bdq.train.launch"), name)

@@ -13,9 +13,9 @@ from bdq.actor import Actor
 from bdq.errors import Error
 
 from .config import Config
-from .environments import blamed_on_environment, check_fits, make_env
-from .recording import DatasetRecorder, VideoRecorder
-from .simulators import EnvGroup, Simulators
+from .envs.make import blamed_on_environment, check_fits, make_env
+from .envs.recording import DatasetRecorder, VideoRecorder
+from .envs.vector import EnvGroup, Simulators
 
 log = logging.getLogger(__name__)
 LONGEST_EPISODE = 100_000  # a good policy may never end an episode that only failure ends

@@ -13,14 +13,14 @@ from bdq.spec import Spec
 
 from .agents import build_agent, build_policy
 from .agents.base import Moment, pull
-from .archive import read_archive
-from .config import UPDATES_PER_ROUND, Config, between
-from .folder import Run
+from .checkpoint.archive import read_archive
+from .checkpoint.run_dir import Run
+from .checkpoint.snapshot import Snapshot
+from .config.settings import UPDATES_PER_ROUND, Config, between
 from .hardware import learning_device
-from .policy import Policy
-from .replay import Replay, Rollout
-from .snapshot import Snapshot
-from .statistics import Statistics
+from .networks.policy import Policy
+from .replay.buffer import Replay, Rollout
+from .replay.statistics import Statistics
 
 SAMPLE_ROWS = 1_024  # kept with a policy, unless they would pass SAMPLE_BYTES
 SAMPLE_BYTES = 2**20

@@ -6,12 +6,12 @@ from time import monotonic
 
 from bdq.errors import ModelError, TrainingError
 
-from .collect import Order, Source
-from .config import UPDATES_PER_ROUND
+from .checkpoint.run_dir import Run
+from .config.settings import UPDATES_PER_ROUND
 from .evaluate import Evaluation
-from .folder import Run
 from .learner import Learner
-from .report import Reporter
+from .reporting.report import Reporter
+from .sources.collect import Order, Source
 
 SAVE_SECONDS = 10.0  # at least, between checkpoints
 SAVE_COST = 0.02  # at most, as a share of the run

@@ -2,7 +2,7 @@ import os
 from argparse import Namespace
 
 from bdq.serve.addresses import DEFAULT_ADDRESS
-from bdq.serve.health import check_health
+from bdq.serve.client.health import check_health
 
 from .arguments import Output, Parser, add_tls, tls_of
 

@@ -12,8 +12,8 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(arguments: Namespace, output: Output) -> None:
-    from bdq.train.folder import Run
-    from bdq.train.plot import plot
+    from bdq.train.checkpoint.run_dir import Run
+    from bdq.train.reporting.plot import plot
 
     runs: list[Run] = []
     for path in map(Path, arguments.runs):

@@ -1,6 +1,6 @@
 from argparse import Namespace
 
-from bdq.serve.settings import ServerSettings
+from bdq.serve.server.settings import ServerSettings
 
 from .arguments import Output, Parser, add_settings, given_settings
 
@@ -13,7 +13,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(arguments: Namespace, output: Output) -> None:
-    from bdq.serve.server import serve
+    from bdq.serve.server.supervisor import serve
 
     settings = ServerSettings.with_environment(given_settings(arguments, ServerSettings))
     serve(settings, on_ready=output)

@@ -11,7 +11,7 @@ from bdq.errors import ConfigError, needs_extra
 from .arguments import Parser, add_tls, tls_of
 
 if TYPE_CHECKING:
-    from bdq.train.folder import Run
+    from bdq.train.checkpoint.run_dir import Run
 
 STEP_TIMEOUT = 10.0  # seconds; a simulator can wait
 
@@ -40,5 +40,5 @@ def run_folder(arguments: Namespace) -> "Run | None":
     if not Path(arguments.source).is_dir():
         return None
     with needs_extra("train"):
-        from bdq.train.folder import Run
+        from bdq.train.checkpoint.run_dir import Run
     return Run(arguments.source)

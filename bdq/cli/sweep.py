@@ -14,7 +14,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(arguments: Namespace, output: Output) -> None:
-    from bdq.train.sweep import sweep
+    from bdq.train.sweep.tune import sweep
 
     for variant in sweep(arguments.file, arguments.out, arguments.address):
         mean = "failed" if variant["mean_return"] is None else f"{variant['mean_return']:.5g}"

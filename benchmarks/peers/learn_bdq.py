@@ -8,7 +8,7 @@ import tempfile
 from scoring import Scorer
 
 from bdq.train import train
-from bdq.train.policy import TorchActor
+from bdq.train.networks.policy import TorchActor
 
 env, seconds, seed, settings = sys.argv[1], *map(json.loads, sys.argv[2:])
 scorer, kept = Scorer(env, seconds), []

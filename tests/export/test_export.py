@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 import bdq
 from bdq.export import export, graph
-from bdq.train.folder import Run
+from bdq.train.checkpoint.run_dir import Run
 from helpers import quick_train
 from toys import UNIT, Copy, Toy
 

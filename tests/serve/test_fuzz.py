@@ -8,8 +8,8 @@ from grpc import StatusCode
 from tritonclient.grpc import service_pb2
 
 from bdq.protos.policy_pb2 import ActReply, ActRequest
-from bdq.serve.open_inference import MESSAGES
 from bdq.serve.process import ServerProcess
+from bdq.serve.server.open_inference import MESSAGES
 from bdq.serve.wire import FRAME_HEADER, frame
 from benchmarks.soak import mangled
 from helpers import open_channel

@@ -17,7 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import bdq
 from bdq.protos.policy_pb2 import ActRequest
 from bdq.protos.policy_pb2_grpc import PolicyStub
-from bdq.serve.health import check_health
+from bdq.serve.client.health import check_health
 from bdq.serve.process import ServerProcess
 from helpers import bdq_command, eventually, open_channel
 

@@ -5,8 +5,9 @@ import time
 import grpc
 
 from bdq.serve.addresses import target_of
-from bdq.train import spaces, train
+from bdq.train import train
 from bdq.train.config import Config
+from bdq.train.envs import spaces
 
 COMMAND = [sys.executable, "-m", "bdq"]
 QUICK = {"hidden": [32], "batch_size": 64, "warmup": 100, "steps_per_update": 8, "threads": 1}

@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 from bdq.train.agents import build_agent, build_policy
 from bdq.train.agents.base import Moment
-from bdq.train.replay import Replay, Rollout
+from bdq.train.replay.buffer import Replay, Rollout
 from helpers import config_of, spec_of
 
 STATE = spaces.Box(-1, 1, (1,))

@@ -5,8 +5,8 @@ from gymnasium.vector import SyncVectorEnv
 
 import bdq
 from bdq.train import resume
+from bdq.train.envs.vector import EnvGroup
 from bdq.train.evaluate import evaluate
-from bdq.train.simulators import EnvGroup
 from helpers import quick_train
 from toys import Copy, Masked, Steady
 

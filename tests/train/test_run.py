@@ -10,10 +10,10 @@ from gymnasium import spaces
 
 import bdq
 from bdq.train import loop, resume, train
-from bdq.train.archive import read_archive
-from bdq.train.balance import learners_share
-from bdq.train.folder import Run
-from bdq.train.task import Task
+from bdq.train.checkpoint.archive import read_archive
+from bdq.train.checkpoint.run_dir import Run
+from bdq.train.sources.balance import learners_share
+from bdq.train.sources.online import Task
 from helpers import COMMAND, bdq_command, config_of, eventually, quick_train
 from toys import UNIT, Copy, Masked, Spoiled, Toy
 
@@ -48,7 +48,7 @@ def test_a_seed_gives_the_same_run_on_one_core_or_two(tmp_path):
 @pytest.mark.parametrize("algo", ["bdq", "factored-pg"])
 def test_a_run_is_the_same_however_its_environments_are_shared(tmp_path, monkeypatch, algo):
     def arrays(threads, share):
-        monkeypatch.setattr("bdq.train.task.learners_share", lambda *_: share)
+        monkeypatch.setattr("bdq.train.sources.online.learners_share", lambda *_: share)
         settings = {"algo": algo, "steps": 1500, "rollout": 16, "eval_episodes": 0}
         folder = tmp_path / f"{threads} {share}"
         return arrays_of(quick_train(Masked, folder, threads=threads, **settings))

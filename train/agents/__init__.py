@@ -7,11 +7,11 @@ from pkgutil import resolve_name
 import torch
 
 from bdq.spec import Spec
+from bdq.train.config import Config
+from bdq.train.config.algorithms import ALGORITHMS
+from bdq.train.networks.features import Features, Pixels
+from bdq.train.networks.policy import Policy
 
-from ..algorithms import ALGORITHMS
-from ..config import Config
-from ..networks.features import Features, Pixels
-from ..policy import Policy
 from .base import Agent
 
 

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from bdq.spec import Spec
+from bdq.train.config import Config
+from bdq.train.hardware import learning_dtype
+from bdq.train.networks.policy import Policy, Stored
+from bdq.train.replay.buffer import Replay, Windows
 
-from ..config import Config
-from ..exploration import Explorer
-from ..hardware import learning_dtype
-from ..policy import Policy, Stored
-from ..replay import Replay, Windows
+from .exploration import Explorer
 from .returns import lambda_returns
 
 # A pass over more rows, or over more values of observations, falls out of the cache.

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from bdq.spec import Spec
+from bdq.train.config import Config
+from bdq.train.networks.deterministic import Critic
+from bdq.train.networks.policy import Policy
+from bdq.train.replay.buffer import Replay
 
-from ..config import Config
-from ..networks.deterministic import Critic
-from ..policy import Policy
-from ..replay import Replay
 from .base import Agent, Moment
 from .optimizer import Optimizer
 from .returns import td_loss

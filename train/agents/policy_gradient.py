@@ -5,15 +5,15 @@ import torch
 from torch import Tensor
 
 from bdq.spec import Spec
+from bdq.train.config import Config
+from bdq.train.networks.base import chosen
+from bdq.train.networks.deterministic import Critic
+from bdq.train.networks.factored import FactoredPolicy
+from bdq.train.networks.policy import Policy
+from bdq.train.replay.buffer import Replay
 
-from ..config import Config
-from ..exploration import Explorer
-from ..networks.base import chosen
-from ..networks.deterministic import Critic
-from ..networks.factored import FactoredPolicy
-from ..policy import Policy
-from ..replay import Replay
 from .base import Agent, Moment
+from .exploration import Explorer
 from .optimizer import Optimizer
 from .returns import clipped_objective, td_loss
 

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from bdq.spec import Spec
+from bdq.train.config.settings import Config, between
+from bdq.train.networks.base import QFunction
+from bdq.train.networks.policy import Policy
+from bdq.train.replay.buffer import Replay
 
-from ..config import Config, between
-from ..networks.base import QFunction
-from ..policy import Policy
-from ..replay import Replay
 from .base import Agent, Moment
 from .capture import Captured
 from .optimizer import Optimizer

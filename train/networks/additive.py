@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from bdq.spec import Spec
+from bdq.train.config import Config
 
-from ..config import Config
 from .base import Branched, QFunction, chosen
 from .layers import HEAD_GAIN, Linear, trunk
 

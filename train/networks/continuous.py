@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 from bdq.spec import Spec
+from bdq.train.envs.spaces import inner_bounds
 
-from ..spaces import inner_bounds
 from .base import Network
 
 

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from bdq.spec import Spec
+from bdq.train.config import Config
 
-from ..config import Config
 from .continuous import Continuous
 from .layers import HEAD_GAIN, Linear, encoder, stack, trunk
 

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from bdq.errors import ConfigError
 from bdq.spec import Spec
+from bdq.train.config import Config
 
-from ..config import Config
 from .base import Branched, lead
 from .layers import HEAD_GAIN, Linear, trunk
 

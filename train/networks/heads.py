@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..config import Config
+from bdq.train.config import Config
+
 from .grid import Grid
 from .layers import HEAD_GAIN, GroupedLinear, Linear
 

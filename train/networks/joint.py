@@ -8,8 +8,8 @@ from torch.nn import functional
 
 from bdq.errors import ConfigError
 from bdq.spec import Spec
+from bdq.train.config import Config
 
-from ..config import Config
 from .base import Branched, QFunction, lead
 from .layers import HEAD_GAIN, Linear, stack, trunk
 

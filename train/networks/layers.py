@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..config import Config
+from bdq.train.config import Config
 
 HEAD_GAIN = 0.01  # heads start near zero, so that no action starts far ahead
 DQN_CONVOLUTIONS = (32, 8, 4), (64, 4, 2), (64, 3, 1)  # channels, kernel, stride

@@ -1,0 +1,1 @@
+"""The client. It imports none of the server's libraries."""

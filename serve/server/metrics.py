@@ -1,0 +1,78 @@
+"""Prometheus metrics. They cost nothing, not even an import, unless they are switched on."""
+
+import os
+from functools import cache
+from typing import Any
+
+from bdq.errors import ConfigError
+from bdq.serve.addresses import split_host_port
+
+SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"  # where prometheus_client sums over processes
+BUCKETS = (25e-6, 50e-6, 100e-6, 250e-6, 500e-6, 1e-3, 2.5e-3, 10e-3, 50e-3, 250e-3)
+
+
+class Metrics:
+    """Records nothing."""
+
+    def answered(self, model: str, via: str, seconds: float, rows: int, unfamiliar: int) -> None:
+        pass
+
+    def refused(self, via: str, code: str) -> None:
+        pass
+
+    def streams(self, count: int) -> None:
+        pass
+
+    def reloaded(self, model: str, result: str) -> None:
+        pass
+
+
+class PrometheusMetrics(Metrics):
+    def __init__(self) -> None:
+        from prometheus_client import Counter, Gauge, Histogram
+
+        seconds = Histogram(
+            "bdq_request_seconds", "Time to run a request", ["model", "via"], buckets=BUCKETS
+        )
+        rows = Counter("bdq_actions", "Joint actions given", ["model"])
+        unfamiliar = Counter("bdq_unfamiliar", "Observations far outside training", ["model"])
+
+        @cache  # looking labels up costs more than counting
+        def series(model: str, via: str) -> tuple[Any, Any, Any]:
+            return seconds.labels(model, via), rows.labels(model), unfamiliar.labels(model)
+
+        self._series = series
+        self._refusals = Counter("bdq_refusals", "Requests and streams refused", ["via", "code"])
+        self._streams = Gauge("bdq_streams", "Open streams", multiprocess_mode="sum")
+        self._reloads = Counter("bdq_reloads", "Attempts to reload", ["model", "result"])
+
+    def answered(self, model: str, via: str, seconds: float, rows: int, unfamiliar: int) -> None:
+        durations, actions, unfamiliar_rows = self._series(model, via)
+        durations.observe(seconds)
+        actions.inc(rows)
+        if unfamiliar:
+            unfamiliar_rows.inc(unfamiliar)
+
+    def refused(self, via: str, code: str) -> None:
+        self._refusals.labels(via, code).inc()
+
+    def streams(self, count: int) -> None:
+        self._streams.set(count)
+
+    def reloaded(self, model: str, result: str) -> None:
+        self._reloads.labels(model, result).inc()
+
+
+def offer_metrics(address: str) -> None:
+    """Answer scrapes from a thread, for this process or for all that share a folder."""
+    from prometheus_client import REGISTRY, CollectorRegistry, multiprocess, start_http_server
+
+    registry = REGISTRY
+    if SHARED_FOLDER in os.environ:
+        registry = CollectorRegistry()
+        multiprocess.MultiProcessCollector(registry)
+    host, port = split_host_port(address)
+    try:
+        start_http_server(port, host, registry)
+    except OSError as error:
+        raise ConfigError(f"cannot offer metrics on {address}: {error.strerror}") from None

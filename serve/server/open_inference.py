@@ -1,0 +1,167 @@
+"""The Open Inference Protocol, with Triton's streaming method, so that tritonclient works."""
+
+from importlib.resources import files
+from typing import Any
+
+import grpc
+import numpy as np
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+from bdq import __version__
+from bdq.errors import ConfigError, InputError
+from bdq.serve.model import Model
+from bdq.serve.wire import check_limit
+
+from .engine import Engine, parse, read_rows
+
+SERVICE = "inference.GRPCInferenceService"
+VERSION = "1"  # a model has one version; replies name its digest in their parameters
+VIA = "open_inference"
+# For each of the protocol's types that we read: ours, and its field of typed contents.
+INPUT_TYPES: dict[str, tuple[np.dtype, str]] = {
+    "FP32": (np.dtype("<f4"), "fp32_contents"),
+    "UINT8": (np.dtype("u1"), "uint_contents"),
+    "BOOL": (np.dtype(bool), "bool_contents"),
+}
+OUTPUT_TYPES = {"action": "FP32", "indices": "INT64"}
+
+# A private pool: a second package named `inference` in the default one crashes tritonclient.
+POOL = descriptor_pool.DescriptorPool()
+POOL.Add(
+    descriptor_pb2.FileDescriptorSet.FromString(
+        files("bdq.protos").joinpath("open_inference.binpb").read_bytes()
+    ).file[0]
+)
+MESSAGES: dict[str, Any] = {
+    name: message_factory.GetMessageClass(descriptor)
+    for name, descriptor in POOL.FindFileByName(
+        "open_inference.proto"
+    ).message_types_by_name.items()
+}
+
+
+def _encode(kind: str, /, **fields: Any) -> bytes:
+    return MESSAGES[kind](**fields).SerializeToString()
+
+
+class OpenInferenceService:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def handlers(self) -> grpc.GenericRpcHandler:
+        unary = {
+            "ServerLive": self._server_live,
+            "ServerReady": self._server_ready,
+            "ModelReady": self._model_ready,
+            "ServerMetadata": self._server_metadata,
+            "ModelMetadata": self._model_metadata,
+            "ModelInfer": self._infer_once,
+        }
+        methods = {name: self._engine.unary(answer, VIA) for name, answer in unary.items()}
+        methods["ModelStreamInfer"] = self._engine.streaming(self._step, VIA)
+        return grpc.method_handlers_generic_handler(SERVICE, methods)
+
+    async def _server_live(self, _: bytes) -> bytes:
+        return _encode("Live", live=True)
+
+    async def _server_ready(self, _: bytes) -> bytes:
+        return _encode("Ready", ready=not self._engine.draining)
+
+    async def _server_metadata(self, _: bytes) -> bytes:
+        return _encode("ServerDescription", name="bdq", version=__version__)
+
+    async def _model_ready(self, data: bytes) -> bytes:
+        wanted = parse(MESSAGES["ModelId"], data)
+        try:
+            self._find(wanted.name, wanted.version)
+        except ConfigError:
+            return _encode("Ready", ready=False)
+        return await self._server_ready(data)
+
+    async def _model_metadata(self, data: bytes) -> bytes:
+        wanted = parse(MESSAGES["ModelId"], data)
+        name, model = self._find(wanted.name, wanted.version)
+        return _encode(
+            "ModelDescription",
+            name=name,
+            versions=[VERSION],
+            platform="onnxruntime_onnx",
+            inputs=[
+                {"name": tensor, "datatype": datatype, "shape": (-1, *shape)}
+                for tensor, (datatype, shape) in _inputs_of(model).items()
+            ],
+            outputs=[_output(tensor, -1, model) for tensor in model.outputs],
+        )
+
+    async def _infer_once(self, data: bytes) -> bytes:
+        reply = MESSAGES["InferReply"]()
+        await self._infer(data, reply)
+        return reply.SerializeToString()
+
+    async def _step(self, data: bytes) -> bytes:
+        reply = MESSAGES["StreamReply"]()
+        try:
+            await self._infer(data, reply.infer_response)
+        except Exception as error:
+            reply.error_message = self._engine.refusal(error, VIA)[1]
+        return reply.SerializeToString()
+
+    async def _infer(self, data: bytes, reply: Any) -> None:
+        request = parse(MESSAGES["InferRequest"], data)
+        reply.id = request.id
+        name, model = self._find(request.model_name, request.model_version)
+        wanted = [output.name for output in request.outputs] or model.outputs
+        if len(set(wanted) & set(model.outputs)) != len(wanted):
+            raise InputError(f"ask for each output once at most, from {model.outputs}")
+        arrays = self._read_inputs(request, model)
+        outputs, unfamiliar = await self._engine.infer(
+            name, model, arrays["observation"], arrays.get("mask"), VIA
+        )
+        reply.model_name, reply.model_version = name, VERSION
+        reply.parameters["digest"].string_param = model.digest
+        reply.parameters["unfamiliar"].bool_param = bool(unfamiliar)
+        for tensor in wanted:
+            reply.outputs.add(**_output(tensor, len(outputs[0]), model))
+            reply.raw_output_contents.append(outputs[model.outputs.index(tensor)].tobytes())
+
+    def _read_inputs(self, request: Any, model: Model) -> dict[str, np.ndarray]:
+        expected = _inputs_of(model)
+        names = [tensor.name for tensor in request.inputs]
+        model.spec.check_mask_given("mask" in names)
+        if sorted(names) != sorted(expected):
+            raise InputError(f"the inputs must be {list(expected)}, not {str(names)[:200]}")
+        raws = request.raw_input_contents or [b""] * len(names)
+        if len(raws) != len(names):
+            raise InputError(f"{len(raws)} raw contents came for {len(names)} inputs")
+        rows = request.inputs[0].shape[0] if request.inputs[0].shape else 0
+        arrays = {}
+        for tensor, raw in zip(request.inputs, raws, strict=True):
+            datatype, row_shape = expected[tensor.name]
+            shape = (rows, *row_shape)
+            if tensor.datatype != datatype or tuple(tensor.shape) != shape or rows < 1:
+                raise InputError(
+                    f"the {tensor.name} must be {datatype} of shape {['batch', *row_shape]}, "
+                    f"not {tensor.datatype[:20]!r} of shape {tensor.shape[:8]}"
+                )
+            check_limit(rows, self._engine.settings.max_batch, "rows")
+            dtype, field = INPUT_TYPES[datatype]
+            typed = getattr(tensor.contents, field)
+            arrays[tensor.name] = read_rows(tensor.name, typed, raw, dtype, shape)
+        return arrays
+
+    def _find(self, name: str, version: str) -> tuple[str, Model]:
+        if version not in ("", VERSION):
+            raise ConfigError(f"a model has only version {VERSION}, not {version[:100]!r}")
+        return self._engine.catalogue.find(name)
+
+
+def _inputs_of(model: Model) -> dict[str, tuple[str, tuple[int, ...]]]:
+    layout = model.spec.observation
+    inputs = {"observation": ("UINT8" if layout.is_image else "FP32", layout.row_shape)}
+    if model.spec.masked:
+        inputs["mask"] = "BOOL", (model.spec.mask_size,)
+    return inputs
+
+
+def _output(name: str, rows: int, model: Model) -> dict[str, Any]:
+    return {"name": name, "datatype": OUTPUT_TYPES[name], "shape": (rows, model.spec.action.size)}

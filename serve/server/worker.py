@@ -1,0 +1,139 @@
+"""One serving process, from loading its models to draining its streams."""
+
+import asyncio
+import signal
+import ssl
+from collections.abc import Callable
+from pathlib import Path
+
+import grpc
+import uvloop
+from google.protobuf import descriptor_pool
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection, reflection_pb2
+
+from bdq.errors import ConfigError
+from bdq.protos import policy_pb2
+from bdq.serve.addresses import target_of
+
+from . import open_inference, service
+from .engine import Engine
+from .lane import LaneServer
+from .listeners import Listeners
+from .metrics import Metrics, PrometheusMetrics
+from .settings import ServerSettings
+
+GRACE_SECONDS = 2.0  # for calls in flight when the server is told to stop
+
+
+def run_worker(
+    settings: ServerSettings, listeners: Listeners, with_grpc: bool, ready: Callable[[], None]
+) -> None:
+    """Serve until SIGTERM or SIGINT. Nothing answers before the models are checked and warm."""
+    uvloop.run(_run(settings, listeners, with_grpc, ready))
+
+
+async def _run(
+    settings: ServerSettings, listeners: Listeners, with_grpc: bool, ready: Callable[[], None]
+) -> None:
+    stop, reload = asyncio.Event(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGTERM, stop.set)
+    loop.add_signal_handler(signal.SIGINT, stop.set)
+    loop.add_signal_handler(signal.SIGHUP, reload.set)
+
+    engine = Engine(settings, PrometheusMetrics() if settings.metrics else Metrics())
+    lane_name = Path(listeners.lane.getsockname()).name if listeners.lane else ""
+    policy = service.PolicyService(engine, lane_name)
+    server = _grpc_server(settings)
+    health_service = await _add_services(server, engine, policy)
+    if with_grpc:
+        _bind(server, settings, listeners.address)
+    await server.start()
+
+    async def reload_when_asked() -> None:
+        while await reload.wait():
+            reload.clear()
+            await engine.catalogue.reload_all()
+
+    chores = [reload_when_asked()]
+    if settings.watch:
+        chores.append(engine.catalogue.watch())
+    if listeners.lane:
+        chores.append(LaneServer(engine, policy).serve(listeners.lane))
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(chore) for chore in chores]
+        ready()
+        await stop.wait()
+        for task in tasks:
+            task.cancel()
+    await health_service.enter_graceful_shutdown()
+    engine.drain()
+    await server.stop(GRACE_SECONDS)
+    await engine.drained(GRACE_SECONDS)
+
+
+def _grpc_server(settings: ServerSettings) -> grpc.aio.Server:
+    return grpc.aio.server(
+        options=[
+            ("grpc.so_reuseport", int(settings.workers > 1)),
+            ("grpc.max_receive_message_length", settings.max_message_bytes),
+            ("grpc.enable_channelz", 0),
+            # A peer that answers no ping is dropped within 7 s. Without `ping_timeout_ms` that
+            # takes a minute, whatever the keepalive settings say.
+            ("grpc.keepalive_time_ms", 2_000),
+            ("grpc.keepalive_timeout_ms", 5_000),
+            ("grpc.http2.ping_timeout_ms", 5_000),
+            ("grpc.http2.max_pings_without_data", 0),
+            ("grpc.keepalive_permit_without_calls", 1),
+            # A fixed window, in place of the pings that would size it during steps.
+            ("grpc.http2.bdp_probe", 0),
+            ("grpc.http2.lookahead_bytes", 2**20),
+            ("grpc.http2.max_frame_size", 2**20),
+            ("grpc.http2.min_ping_interval_without_data_ms", 1_000),  # accept clients' pings
+        ]
+    )
+
+
+async def _add_services(
+    server: grpc.aio.Server, engine: Engine, policy: service.PolicyService
+) -> health.aio.HealthServicer:
+    server.add_generic_rpc_handlers(
+        [policy.handlers(), open_inference.OpenInferenceService(engine).handlers()]
+    )
+    names = [service.SERVICE, open_inference.SERVICE]
+    health_service = health.aio.HealthServicer()
+    for name in names:
+        await health_service.set(name, health_pb2.HealthCheckResponse.SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
+
+    pool: descriptor_pool.DescriptorPool = open_inference.POOL
+    for module in (policy_pb2, health_pb2, reflection_pb2):
+        pool.AddSerializedFile(module.DESCRIPTOR.serialized_pb)
+    names += [health.SERVICE_NAME, reflection.SERVICE_NAME]
+    reflection.enable_server_reflection(names, server, pool)
+    return health_service
+
+
+def _bind(server: grpc.aio.Server, settings: ServerSettings, address: str) -> None:
+    try:
+        if settings.tls_cert:
+            server.add_secure_port(target_of(address), _credentials(settings))
+        else:
+            server.add_insecure_port(target_of(address))
+    except RuntimeError:
+        raise ConfigError(f"cannot listen on {address}: is another server using it?") from None
+
+
+def _credentials(settings: ServerSettings) -> grpc.ServerCredentials:
+    key, cert, ca = settings.tls_key, settings.tls_cert, settings.tls_client_ca
+    assert key
+    assert cert
+    try:  # gRPC reports bad PEM files only as a failure to bind
+        ssl.create_default_context(cafile=ca).load_cert_chain(cert, key, password="")
+    except OSError as error:
+        raise ConfigError(
+            f"the TLS files must be PEM, and the key unencrypted and the certificate's: {error}"
+        ) from None
+    pair, authority = (key.read_bytes(), cert.read_bytes()), ca.read_bytes() if ca else None
+    return grpc.ssl_server_credentials([pair], authority, require_client_auth=bool(ca))

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+import torch
+
+import bdq
+from bdq.export import export
+from bdq.train import resume
+from bdq.train.agents import build_agent, build_policy
+from bdq.train.config.algorithms import ALGORITHMS, Q_LEARNING
+from helpers import config_of, quick_train, spec_of
+from toys import Copy
+
+needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"algo": name} for name, algorithm in ALGORITHMS.items() if algorithm.agent == Q_LEARNING]
+    + [{"conservatism": 1, "bins": [3, 5]}],
+)
+def test_an_update_reads_nothing_back_so_a_graph_can_record_it(settings):
+    """Tensors on the meta device have no values, so reading one raises."""
+    spec = spec_of(Copy().observation_space, Copy().action_space, **settings)
+    config = config_of(**settings)
+    agent = build_agent(build_policy(spec, config).to("meta"), spec, config)
+    with torch.device("meta"):
+        choices = torch.zeros(8, 2, dtype=torch.long if spec.bins else torch.float32)
+        batch = torch.zeros(8, 3), choices, torch.zeros(8, 1), torch.ones(8)
+    loss, priorities = agent._descend(1e-3, *batch)
+    assert (loss.shape, priorities.shape) == ((), (8,))
+
+
+@needs_a_gpu
+@pytest.mark.parametrize("settings", [{}, {"window": 1, "priority_alpha": 0.6}])
+def test_captured_updates_learn_what_plain_ones_do(tmp_path, settings):
+    def losses(name, **more):
+        random_steps = {"steps": 1024, "epsilon": 1, **settings}  # the same ones in both runs
+        run = quick_train(Copy, tmp_path / name, device="cuda", **random_steps, **more)
+        return [row["loss"] for row in run.metrics() if "loss" in row]
+
+    plain = losses("plain", max_grad_norm=1e9)  # never reached, but clipping is not captured
+    assert plain
+    assert losses("captured") == pytest.approx(plain, rel=0.1)
+
+
+@needs_a_gpu
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_gpu_run_learns_across_a_resume_and_exports(tmp_path, observations, threads):
+    settings = {"steps": 4000, "device": "cuda", "threads": threads}
+    run = quick_train(Copy, tmp_path, callback=lambda x: x.counters.updates > 50, **settings)
+    policy = bdq.load(export(resume(run, Copy, progress=False), tmp_path / "policy.onnx"))
+    right = np.sign(policy.act_batch(observations)) == np.sign(observations[:, :2])
+    assert right.mean() > 0.95

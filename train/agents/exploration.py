@@ -1,0 +1,54 @@
+"""How Q-learning strays from its greedy action."""
+
+import numpy as np
+import torch
+
+from bdq.spec import Spec
+from bdq.train.config.settings import Config, between
+from bdq.train.networks.policy import Policy, TorchActor
+
+
+class Explorer(TorchActor):
+    """Gaussian noise on continuous values if `noise` is set, and random bins on the others."""
+
+    def __init__(self, policy: Policy, spec: Spec, config: Config) -> None:
+        super().__init__(policy, spec)
+        self._config = config
+        self._low, self._high = (bound.astype(np.float32) for bound in spec.action_bounds)
+        # Noise would leave the bins that a mask speaks of.
+        self._noisy = ~spec.action.whole & bool(config.noise) & (not spec.masked)
+        self._spread = self._noisy * config.noise * (self._high / 2 - self._low / 2)
+
+    def explore(
+        self,
+        observations: np.ndarray,
+        masks: np.ndarray | None,
+        progress: float,
+        warming_up: bool,
+        rng: np.random.Generator,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The actions to execute, and the choices to store for them."""
+        network = self.policy.network
+        actions, *indices = self.outputs(observations, masks)
+        choices = indices[0] if indices else actions
+        if indices and not self._noisy.all():
+            epsilon = 1.0 if warming_up else between(self._config.epsilon, progress)
+            strays = (rng.random(choices.shape) < epsilon) & ~self._noisy
+            choices = np.where(strays, self._random_bins(len(choices), masks, rng), choices)
+            actions = network.action(*self.policy.tensors(choices, None)).numpy(force=True)
+        if self._noisy.any():
+            noise = (self._spread * rng.standard_normal(actions.shape)).astype(np.float32)
+            actions = (actions + noise).clip(self._low, self._high)
+            choices = network.choice(*self.policy.tensors(actions, None)).numpy(force=True)
+        return actions, choices
+
+    def _random_bins(
+        self, rows: int, masks: np.ndarray | None, rng: np.random.Generator
+    ) -> np.ndarray:
+        grid = self.policy.network.grid
+        assert grid is not None
+        if masks is None:
+            return (rng.random((rows, grid.branches)) * grid.counts).astype(np.int64)
+        draws = rng.random((rows, grid.branches, grid.width))
+        with torch.inference_mode():
+            return grid.allowed_only(*self.policy.tensors(draws, masks)).argmax(2).numpy(force=True)

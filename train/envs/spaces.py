@@ -1,0 +1,180 @@
+"""From Gymnasium's spaces to the spec's layouts and bins."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from bdq.errors import ConfigError
+from bdq.layout import Field, Layout, Path, name_of
+from bdq.spec import Spec
+from bdq.train.config import Config
+from bdq.train.config.algorithms import ALGORITHMS
+
+EXACT_INTEGERS = 2**24  # float32 holds every whole number up to here
+UNBOUNDED = 1e30  # the largest float often stands for "no bound"
+MAX_CHOICES = 10_000  # of one discrete value
+
+
+def spec_of(observation_space: Space, action_space: Space, masked: bool, config: Config) -> Spec:
+    action = action_layout(action_space, config.action_bounds)
+    if continuous := ALGORITHMS[config.algo].continuous:
+        _check_continuous(action, masked, config.algo)
+    bins = None if continuous else bins_of(action, config)
+    return Spec(observation_layout(observation_space), action, bins, masked)
+
+
+def random_action(
+    spec: Spec, mask: np.ndarray | None, rng: np.random.Generator
+) -> np.ndarray | None:
+    """A flat action that the mask allows, or None if it allows none."""
+    if not spec.bins:
+        return rng.uniform(*spec.action_bounds).astype(np.float32)
+    flags = np.ones(sum(spec.bin_counts), bool) if mask is None else mask
+    allowed = spec.split_mask(flags)
+    if not all(map(np.any, allowed)):
+        return None
+    picks = (
+        values[rng.choice(np.flatnonzero(ok))]
+        for values, ok in zip(spec.bins, allowed, strict=True)
+    )
+    return np.fromiter(picks, np.float32)
+
+
+def observation_layout(space: Space) -> Layout:
+    fields = (
+        replace(field, low=(), high=()) if field.kind == "box" else field
+        for field in fields_of("observation", space)
+    )
+    return _checked(Layout("observation", tuple(fields)))
+
+
+def action_layout(space: Space, bounds: tuple[float, float] | None = None) -> Layout:
+    """`bounds` stand in for the space's infinite ones."""
+    fields = (_bounded(field, bounds) for field in fields_of("action", space))
+    layout = _checked(Layout("action", tuple(fields)))
+    if layout.is_image:
+        raise ConfigError("an image cannot be an action")
+    return layout
+
+
+def bins_of(action: Layout, config: Config) -> tuple[tuple[float, ...], ...]:
+    """The values that each branch chooses from."""
+    boxed = sum(field.size for field in action.fields if field.kind == "box")
+    counts = config.bins if isinstance(config.bins, list) else [config.bins] * boxed
+    if len(counts) != boxed:
+        raise ConfigError(f"bins has {len(counts)} counts, and the action has {boxed} Box values")
+    remaining = iter(counts)
+    return tuple(
+        tuple(
+            _spaced(low, high, next(remaining), config.bin_power, field.whole).tolist()
+            if field.kind == "box"
+            else np.arange(low, high + 1).tolist()
+        )
+        for field in action.fields
+        for low, high in zip(field.low, field.high, strict=True)
+    )
+
+
+def is_unbounded(bounds: np.ndarray, field: Field) -> np.ndarray:
+    return np.abs(bounds) > (EXACT_INTEGERS if field.whole else UNBOUNDED)
+
+
+def inner_bounds(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The bounds as float32, moved inwards where rounding took them outside."""
+    low32, high32 = low.astype(np.float32), high.astype(np.float32)
+    return (
+        np.where(low32 < low, np.nextafter(low32, high32), low32),
+        np.where(high32 > high, np.nextafter(high32, low32), high32),
+    )
+
+
+def _spaced(low: float, high: float, count: int, power: float, whole: bool) -> np.ndarray:
+    if whole and high - low < count:
+        return np.arange(low, high + 1)
+    ends = np.array([low, high])
+    warped = np.sign(ends) * np.abs(ends) ** (1 / power)
+    share = np.arange(count) / (count - 1)
+    points = warped[0] * (1 - share) + warped[1] * share  # exactly 0 amid a symmetric range
+    values = np.sign(points) * np.abs(points) ** power
+    values[[0, -1]] = ends
+    values = values.round() if whole else values
+    return np.unique(values.astype(np.float32).clip(*inner_bounds(ends[:1], ends[1:]))) + 0.0
+
+
+def fields_of(root: str, space: Space, path: Path = ()) -> Iterator[Field]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        children = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        if not len(space):
+            raise ConfigError(f"{name_of(root, path)} is an empty {type(space).__name__}")
+        for key, child in children:
+            if isinstance(space, spaces.Dict) and not isinstance(key, str):
+                raise ConfigError(f"{name_of(root, path)} has the key {key!r}: keys must be text")
+            yield from fields_of(root, child, (*path, key))
+    else:
+        yield _leaf(root, space, path)
+
+
+def _leaf(root: str, space: Space, path: Path) -> Field:
+    def field(kind: str, low: object, high: object) -> Field:
+        shape = tuple(map(int, space.shape or ()))
+        low, high = (
+            tuple(np.broadcast_to(np.asarray(bound, float), shape).ravel().tolist())
+            for bound in (low, high)
+        )
+        return Field(path, kind, shape, np.dtype(space.dtype).name, low, high)  # type: ignore[arg-type]
+
+    if isinstance(space, spaces.Box):
+        return field("box", space.low, space.high)
+    if isinstance(space, spaces.Discrete):
+        return field("discrete", space.start, int(space.start) + int(space.n) - 1)
+    if isinstance(space, spaces.MultiDiscrete):
+        return field("multi_discrete", space.start, space.start.astype(float) + space.nvec - 1)
+    if isinstance(space, spaces.MultiBinary):
+        return field("multi_binary", 0, 1)
+    raise ConfigError(
+        f"{name_of(root, path)} is a {type(space).__name__} space; bdq takes Box, Discrete, "
+        "MultiDiscrete, MultiBinary, and Dict or Tuple of them"
+    )
+
+
+def _bounded(field: Field, bounds: tuple[float, float] | None) -> Field:
+    if field.kind != "box":
+        return field
+    ends = np.array([field.low, field.high])
+    unbounded = is_unbounded(ends, field).any(0)
+    if bounds:
+        rounded = (np.ceil(bounds[0]), np.floor(bounds[1]))
+        stand_in = np.array(rounded) if field.whole else np.array(bounds, field.dtype)
+        ends = np.where(is_unbounded(ends, field), stand_in[:, None], ends)
+        unbounded = ends[0] > ends[1]
+    low, high = ends
+    if unbounded.any():
+        index = int(unbounded.argmax())
+        raise ConfigError(
+            f"{Layout('action', (field,)).label(index)} is unbounded, from {field.low[index]:g} "
+            f"to {field.high[index]:g}: set action_bounds (--action-bounds LOW HIGH) to bound it"
+        )
+    return replace(field, low=tuple(low.tolist()), high=tuple(high.tolist()))
+
+
+def _check_continuous(action: Layout, masked: bool, algo: str) -> None:
+    if masked:
+        raise ConfigError(f"{algo} has no bins, so it cannot honour action masks: use bdq")
+    for field in action.fields:
+        if field.whole:
+            name = name_of(action.name, field.path)
+            raise ConfigError(f"{algo} needs continuous actions, and {name} is discrete: use bdq")
+
+
+def _checked(layout: Layout) -> Layout:
+    if not layout.size:
+        raise ConfigError(f"the {layout.name} has no values")
+    for field in layout.fields:
+        name = name_of(layout.name, field.path)
+        if field.whole and max(map(abs, field.low + field.high), default=0) > EXACT_INTEGERS:
+            raise ConfigError(f"{name} goes past {EXACT_INTEGERS}, where float32 is not exact")
+        if field.kind != "box" and (np.subtract(field.high, field.low) >= MAX_CHOICES).any():
+            raise ConfigError(f"{name} has more than {MAX_CHOICES} choices: make it a Box")
+    return layout

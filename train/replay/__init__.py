@@ -1,0 +1,1 @@
+"""The experience that a run keeps, and its statistics."""

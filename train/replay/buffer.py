@@ -1,0 +1,201 @@
+"""Experience in arrays, with each observation stored once."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bdq.errors import ConfigError
+from bdq.spec import Spec
+
+from .sum_tree import SumTree
+
+PRIORITY_OFFSET = 1e-8  # keeps a step with no error drawable
+
+
+class Rollout(NamedTuple):
+    """Steps of several environments: every array begins `[time, environments]`."""
+
+    observations: np.ndarray
+    masks: np.ndarray  # of width 0 without masks
+    choices: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    ended: np.ndarray  # terminated or truncated
+    next_observations: np.ndarray  # at an episode's end, its true last observation
+    next_masks: np.ndarray
+    real: np.ndarray  # false for the reset step of a vector environment
+
+
+class Windows(NamedTuple):
+    """Consecutive rows of the replay: every array begins `[length + 1, windows]`."""
+
+    rows: np.ndarray
+    observations: Tensor
+    masks: np.ndarray
+    choices: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    is_step: np.ndarray
+
+
+class Replay:
+    """A ring `[length, environments]` in which a step's next observation is the row after it.
+
+    The row after the newest step, and after an episode's last, holds only that observation and
+    has `is_step` false. That one flag keeps a return from crossing a reset or the write point.
+
+    The observations, which are nearly all of it, stay on the device that learns from them.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        size: int,
+        envs: int,
+        rollout: int,
+        alpha: float = 0.0,
+        stack: int = 0,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        """With `stack`, an observation is that many frames, and only its newest is stored."""
+        self.envs = envs
+        shortest = 2 * rollout + 2 + 2 * stack  # so that one rollout never laps itself
+        self.length = max(-(-size // envs), shortest)
+        self.alpha, self._stack = alpha, stack
+        rows, layout = self.length * envs, spec.observation
+        shape = layout.row_shape[1:] if stack else layout.row_shape
+        try:
+            # numpy's zeros, unlike torch's, take no memory until they are written.
+            self.seen = torch.from_numpy(np.zeros((rows, *shape), layout.row_dtype)).to(device)
+            self.arrays = {
+                "masks": np.zeros((rows, spec.mask_size), bool),
+                "choices": np.zeros(
+                    (rows, spec.action.size), np.int32 if spec.bins else np.float32
+                ),
+                "rewards": np.zeros(rows, np.float32),
+                "terminated": np.zeros(rows, bool),
+                "is_step": np.zeros(rows, bool),
+                "leads_on": np.zeros(rows, bool),  # the next row is of the same episode
+            }
+        except torch.OutOfMemoryError:
+            raise ConfigError(
+                f"a replay_size of {size:,} does not fit on the GPU: lower it, or set device to cpu"
+            ) from None
+        except (MemoryError, ValueError):
+            raise ConfigError(f"a replay_size of {size:,} does not fit in memory") from None
+        self.written = np.zeros(envs, np.int64)  # rows that each environment has moved past
+        self._written_before = self.written  # the newest rollout
+        self._tree = SumTree(rows) if alpha else None
+        self._top_priority = np.ones(())
+
+    @property
+    def used_rows(self) -> int:
+        return min(int(self.written.max()) + 1, self.length) * self.envs
+
+    def add(self, rollout: Rollout) -> None:
+        real = rollout.real
+        advance = real * (1 + rollout.ended)
+        places = self.written + advance.cumsum(0) - advance
+        lanes = np.arange(self.envs)
+        rows = self._rows(places, lanes)[real]
+        next_rows = self._rows(places + 1, lanes)[real]
+        for to, given in (next_rows, rollout.next_observations), (rows, rollout.observations):
+            kept = (given[:, :, -1] if self._stack else given)[real]
+            self.seen.index_copy_(0, self._index(to), torch.from_numpy(kept).to(self.seen))
+        arrays = self.arrays
+        arrays["masks"][next_rows] = rollout.next_masks[real]
+        for name in ("masks", "choices", "rewards", "terminated"):
+            arrays[name][rows] = getattr(rollout, name)[real]
+        arrays["leads_on"][next_rows] = False
+        arrays["leads_on"][rows] = True
+        if self._stack:  # the oldest steps have just lost their earlier frames
+            ahead = self.written + advance.sum(0) + np.arange(self._stack)[:, None]
+            next_rows = np.concatenate([next_rows, self._rows(ahead, lanes).ravel()])
+        arrays["is_step"][next_rows] = False
+        arrays["is_step"][rows] = True
+        if self._tree:
+            touched = np.concatenate([next_rows, rows])
+            self._tree.set(touched, self._top_priority * arrays["is_step"][touched])
+        self._written_before, self.written = self.written, self.written + advance.sum(0)
+
+    def end_episodes(self) -> None:
+        """Call when the environments start afresh, so that no step leads into a new episode."""
+        self.written = (
+            self.written
+            + self.arrays["leads_on"][self._rows(self.written - 1, np.arange(self.envs))]
+        )
+
+    def sample(self, count: int, length: int, rng: np.random.Generator) -> Windows:
+        """Windows of `length` rows and the row after. Each begins with a step."""
+        if self._tree:
+            starts = self._tree.sample(count, rng)
+        else:
+            starts = np.empty(0, np.int64)
+            while len(starts) < count:
+                drawn = rng.integers(self.used_rows, size=2 * count)
+                starts = np.concatenate([starts, drawn[self.arrays["is_step"][drawn]]])
+        return self.windows(starts[:count], length)
+
+    def newest(self) -> Windows:
+        """The last rollout, as one window for each environment."""
+        lengths = self.written - self._written_before
+        windows = self.windows(
+            self._rows(self._written_before, np.arange(self.envs)), lengths.max()
+        )
+        within = np.arange(len(windows.rows))[:, None] < lengths
+        return windows._replace(is_step=windows.is_step & within)
+
+    def windows(self, starts: np.ndarray, length: int) -> Windows:
+        rows = (starts + self.envs * np.arange(length + 1)[:, None]) % (self.length * self.envs)
+        others = (self.arrays[name].take(rows, 0) for name in Windows._fields[2:])
+        return Windows(rows, self.observations(rows), *others)
+
+    def observations(self, rows: np.ndarray) -> Tensor:
+        if self._stack:  # an episode's first frame also stands for those before it
+            history = [rows]
+            for _ in range(self._stack - 1):
+                before = (history[0] - self.envs) % (self.length * self.envs)
+                history.insert(0, np.where(self.arrays["leads_on"][before], before, history[0]))
+            rows = np.stack(history, -1)
+        return self.seen.index_select(0, self._index(rows.ravel())).unflatten(0, rows.shape)
+
+    def importance_weights(self, rows: np.ndarray, beta: float) -> np.ndarray:
+        """What undoes the bias of prioritised sampling, with the batch's largest weight at 1."""
+        assert self._tree
+        priorities = self._tree.leaves[rows]
+        return ((priorities.min() / priorities) ** beta).astype(np.float32)
+
+    def prioritise(self, rows: np.ndarray, errors: np.ndarray) -> None:
+        assert self._tree
+        priorities = (errors.astype(float) + PRIORITY_OFFSET) ** self.alpha
+        self._tree.set(rows, priorities)
+        self._top_priority = np.maximum(self._top_priority, priorities.max())
+
+    def state(self) -> dict[str, np.ndarray]:
+        state = {name: array[: self.used_rows] for name, array in self.arrays.items()}
+        if self._tree:
+            state["priorities"] = self._tree.leaves[: self.used_rows]
+        return {
+            **state,
+            "observations": self.seen[: self.used_rows].numpy(force=True),
+            "written": self.written,
+            "written_before": self._written_before,
+            "top_priority": self._top_priority,
+        }
+
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        self.written, self._top_priority = state["written"], state["top_priority"]
+        self._written_before = state["written_before"]
+        self.seen[: self.used_rows] = torch.from_numpy(state["observations"])
+        for name, array in self.arrays.items():
+            array[: self.used_rows] = state[name]
+        if self._tree:
+            self._tree.set(np.arange(self.used_rows), state["priorities"])
+
+    def _rows(self, places: np.ndarray, lanes: np.ndarray) -> np.ndarray:
+        return places % self.length * self.envs + lanes
+
+    def _index(self, rows: np.ndarray) -> Tensor:
+        return torch.from_numpy(rows).to(self.seen.device)

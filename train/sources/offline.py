@@ -1,0 +1,110 @@
+"""Logged episodes as the source of a run: a local Minari dataset, and no simulator."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import torch
+
+from bdq.actor import refuse_nan
+from bdq.errors import InputError, needs_extra
+from bdq.train.config import Config
+from bdq.train.config.presets import IMAGES
+from bdq.train.envs.make import blamed_on_environment
+from bdq.train.envs.spaces import spec_of
+from bdq.train.learner import Learner
+from bdq.train.replay.buffer import Rollout
+
+with needs_extra("offline"):
+    import minari
+
+log = logging.getLogger(__name__)
+
+
+class DatasetTask:
+    """Stands where a `Task` does. The whole log goes into the replay, and steps count updates."""
+
+    workers = stacked_frames = 0
+
+    def __init__(self, config: Config) -> None:
+        assert config.dataset
+        with blamed_on_environment(f"cannot read the dataset {config.dataset!r}"):
+            try:
+                self._dataset = dataset = minari.load_dataset(config.dataset)
+            except FileNotFoundError:
+                raise InputError("`minari list local` does not have it") from None
+            if not dataset.total_steps:
+                raise InputError("it has no steps")
+            masked = "action_mask" in (dataset[0].infos or {})
+        self.spec = spec_of(dataset.observation_space, dataset.action_space, masked, config)
+        config = config.with_defaults(IMAGES if self.spec.observation.is_image else {})
+        rows = int(dataset.total_steps + dataset.total_episodes + 1)
+        pace = {"envs": 1, "rollout": 1, "steps_per_update": 1.0, "warmup": 0, "eval_episodes": 0}
+        self.config = config.model_copy(update={**pace, "replay_size": max(rows, 16)})
+
+    def prepare(self, learner: Learner) -> None:
+        """Fill the replay, and say how far the logged actions are from their bins."""
+        low, high = self.spec.action_bounds
+        errors, returns = [], []
+        for episode in self._episodes():
+            with blamed_on_environment(f"episode {episode.id} of {self.config.dataset!r}"):
+                rollout, error = self._rollout(episode, learner)
+            learner.absorb(rollout)
+            errors.append(error / np.where(high > low, high - low, 1))
+            returns.append(rollout.rewards.sum())
+        learner.counters.step = 0
+        shares = np.concatenate(errors)
+        log.info(
+            "%d logged steps with a mean return of %.5g; snapping to bins moves an action value "
+            "by %.1f%% of its range on average and %.1f%% at most",
+            *(len(shares), np.mean(returns), 100 * shares.mean(), 100 * shares.max()),
+        )
+
+    def experience(self, learner: Learner, stack: ExitStack) -> None:
+        return None
+
+    def evaluator(self, learner: Learner, stack: ExitStack) -> None:
+        return None
+
+    def _episodes(self) -> Iterator[Any]:
+        with blamed_on_environment(f"cannot read the dataset {self.config.dataset!r}"):
+            yield from (episode for episode in self._dataset if len(episode.rewards))
+
+    def _rollout(self, episode: Any, learner: Learner) -> tuple[Rollout, np.ndarray]:
+        """The episode's steps, and how far each action value was from its bin."""
+        spec, policy, steps = self.spec, learner.policy, len(episode.rewards)
+        observations = spec.observation.flatten_batch(episode.observations)
+        actions = spec.action.flatten_batch(episode.actions)
+        rewards = np.asarray(episode.rewards, float).reshape(-1)
+        terminated = np.asarray(episode.terminations, bool).reshape(-1)
+        counts = len(observations), len(actions), len(rewards), len(terminated)
+        if counts != (steps + 1, steps, steps, steps):
+            raise InputError(
+                "it has {} observations, {} actions, {} rewards and {} terminations; there must "
+                "be one more observation than of each of the others".format(*counts)
+            )
+        if np.any(terminated[:-1]) or np.any(episode.truncations[:-1]):
+            raise InputError("it ends before its last step, so it is really several episodes")
+        for name, values in (("action", actions), ("reward", rewards[:, None])):
+            if not (finite := (np.abs(values) <= np.finfo(np.float32).max).all(1)).all():
+                raise InputError(f"the {name} of step {finite.argmin()} is not finite")
+
+        masks = spec.flatten_mask((episode.infos or {}).get("action_mask"), (steps + 1,))
+        if masks is not None:
+            masks[-1] |= terminated[-1]  # nothing is chosen in a terminal state
+        with torch.no_grad():
+            flaws = policy.flaw(*policy.tensors(observations, masks)).numpy(force=True)
+            choices = policy.network.choice(*policy.tensors(actions, None))
+            error = np.abs(policy.network.action(choices).numpy(force=True) - actions)
+        refuse_nan(spec, flaws, observations, masks)
+        for field, span in zip(spec.action.fields, spec.action.slices, strict=True):
+            if field.kind != "box" and (off := error[:, span].any(1)).any():
+                raise InputError(f"the action of step {off.argmax()} is not in the action space")
+
+        flags = np.zeros((steps + 1, 0), bool) if masks is None else masks
+        last = np.arange(steps) == steps - 1
+        columns = [observations[:-1], flags[:-1], choices.numpy(force=True), rewards, terminated]
+        columns += [last, observations[1:], flags[1:], np.ones(steps, bool)]
+        return Rollout(*(column[:, None] for column in columns)), error

@@ -1,0 +1,1 @@
+"""Trying several settings and seeds, and ranking them."""
