@@ -12,7 +12,8 @@ import numpy as np
 from .errors import InputError, ModelError
 from .layout import Field, Layout
 
-FORMAT_VERSION = 1  # of run folders and ONNX files
+# Of the spec's JSON, which ONNX files and the wire carry. Checkpoints have a version of their own.
+FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -126,9 +127,9 @@ class Spec:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Spec":
         values = {key: _tuples(value) for key, value in stored.items()}
-        if (version := values.pop("format_version")) != FORMAT_VERSION:
+        if (version := values.pop("format_version")) > FORMAT_VERSION:
             raise ModelError(
-                f"the policy has format version {version} and this bdq reads version "
+                f"the policy has format version {version} and this bdq reads up to "
                 f"{FORMAT_VERSION}: upgrade bdq"
             )
         for name in ("observation", "action"):

@@ -12,12 +12,12 @@ from torch import nn
 
 from bdq.actor import Actor
 from bdq.train import train
-from bdq.train.config import Config
+from bdq.train.config import Config, resolve
 from bdq.train.envs.recording import DatasetRecorder
 from bdq.train.evaluate import evaluate_on
 from bdq.train.learner import Learner
 from bdq.train.networks.policy import TorchActor
-from bdq.train.sources.offline import DatasetTask
+from bdq.train.sources.offline import OfflineSource
 
 from .policies import WORK
 from .results import Results
@@ -42,14 +42,14 @@ def make_log() -> None:
     with tempfile.TemporaryDirectory() as folder:
         run = train(ENV, folder, threads=1, progress=False, callback=middling, eval_episodes=0)
         actor = run.snapshot().actor()
-    env, rng, ended = DatasetRecorder(gymnasium.make(ENV), LOG), np.random.default_rng(0), True
+    env, rng, done = DatasetRecorder(gymnasium.make(ENV), LOG), np.random.default_rng(0), True
     step = 0
-    while step < LOGGED_STEPS or not ended:
-        if ended:
+    while step < LOGGED_STEPS or not done:
+        if done:
             observation, _ = env.reset(seed=step)
         action = np.float32(actor.act(observation) + rng.normal(0, NOISE, 3)).clip(-1, 1)
         observation, _, terminated, truncated, _ = env.step(action)
-        ended, step = terminated or truncated, step + 1
+        done, step = terminated or truncated, step + 1
     env.save()
 
 
@@ -70,7 +70,7 @@ def regression(seed: int) -> int:
     episodes = list(minari.load_dataset(LOG))
     states = torch.tensor(np.concatenate([e.observations[:-1] for e in episodes])).float()
     actions = torch.tensor(np.concatenate([e.actions for e in episodes]))
-    mean, spread = states.mean(0), states.std(0)
+    mean, std = states.mean(0), states.std(0)
     network = nn.Sequential(
         nn.Linear(11, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 3)
     )
@@ -78,16 +78,14 @@ def regression(seed: int) -> int:
     for update, rows in enumerate(torch.randint(len(states), (updates, 256))):
         optimizer.param_groups[0]["lr"] = 1e-3 * (1 - update / updates)
         optimizer.zero_grad()
-        nn.functional.mse_loss(network((states[rows] - mean) / spread), actions[rows]).backward()
+        nn.functional.mse_loss(network((states[rows] - mean) / std), actions[rows]).backward()
         optimizer.step()
 
     class Clone(Actor):
-        spec = DatasetTask(Config.resolve({}, {"dataset": LOG})).spec
+        spec = OfflineSource(resolve({"dataset": LOG})).spec
 
         def act_rows(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
-            return (
-                network((torch.tensor(observations) - mean) / spread).clip(-1, 1).detach().numpy()
-            )
+            return network((torch.tensor(observations) - mean) / std).clip(-1, 1).detach().numpy()
 
     return score(Clone())
 

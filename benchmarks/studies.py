@@ -14,7 +14,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bdq.train import train
-from bdq.train.agents.base import Moment
+from bdq.train.agents.base import UpdateContext
 from bdq.train.config import UPDATES_PER_ROUND
 from bdq.train.config.algorithms import ALGORITHMS
 from bdq.train.hardware import torch_set_up
@@ -52,9 +52,8 @@ def lqr(**steps: int) -> dict[str, dict[str, Any]]:
 
 
 ONE_STEP = {"gamma": 0.95, "trace_decay": 0}
-# Without knots, which only one side could use.
-ON_THE_GRID = {"double_q": True, "knots": 0, "trace_decay": 0.8}
-ON_THE_GRID |= {"steps_per_update": 32, "batch_size": 128}
+FINE = {"bins": 17, "epsilon": 0.35, **ONE_STEP}
+ON_THE_GRID = {"double_q": True, "trace_decay": 0.8, "steps_per_update": 32, "batch_size": 128}
 STUDIES = {
     "pendulum": Study(
         {"InvertedPendulum": {"env": "InvertedPendulum-v5", "steps": 100_000}},
@@ -64,7 +63,7 @@ STUDIES = {
     ),
     "lqr": Study(
         lqr(d1=60_000, d2=100_000, d4=250_000, d16=700_000),
-        algorithms("bdq", "additive-q", bins=17, knots=5, epsilon=0.35, **ONE_STEP),
+        algorithms("bdq", knots=5, **FINE) | algorithms("additive-q", **FINE),
         episodes=200,
     ),
     "lqr-wires": Study(
@@ -81,7 +80,8 @@ STUDIES = {
             }
             for bins, joints in itertools.product((5, 9), (3, 4, 5))
         },
-        algorithms("bdq", "dueling-ddqn", **ON_THE_GRID),
+        # Without knots, which only one side could use.
+        algorithms("bdq", knots=0, **ON_THE_GRID) | algorithms("dueling-ddqn", **ON_THE_GRID),
         episodes=100,
     ),
     "baselines": Study(
@@ -103,7 +103,7 @@ STUDIES = {
 @torch_set_up(1)
 def update_seconds(learner: Learner) -> float:
     """With its targets, and with no simulating: the quickest of three rounds."""
-    arguments = learner.replay, UPDATES_PER_ROUND, Moment(1e-4, 0, 0, 1), learner.rng
+    arguments = learner.replay, UPDATES_PER_ROUND, UpdateContext(1e-4, 0, 0, 1), learner.rng
     rounds = timeit.repeat(lambda: learner.agent.learn(*arguments), number=1, repeat=3)
     return min(rounds) / UPDATES_PER_ROUND
 
@@ -118,11 +118,11 @@ def measure(settings: dict[str, Any], episodes: int) -> dict[str, Any]:
     total, steps, shots = 0.0, 0, 0
     starts = []
     for episode in range(episodes):
-        observation, ended = env.reset(seed=HELD_OUT + episode)[0], False
+        observation, done = env.reset(seed=HELD_OUT + episode)[0], False
         starts.append(observation)
-        while not ended:
+        while not done:
             observation, reward, *ends, _ = env.step(action := actor.act(observation))
-            total, steps, ended = total + reward, steps + 1, any(ends)
+            total, steps, done = total + reward, steps + 1, any(ends)
             if "Asteroids" in settings["env"]:
                 joint = env.get_wrapper_attr("func")(action) if np.ndim(action) else action
                 shots += "FIRE" in env.unwrapped.get_action_meanings()[joint]

@@ -14,7 +14,7 @@ import pytest
 from bdq.cli import main
 from bdq.export import export
 from bdq.serve.process import ServerProcess
-from bdq.train.config import Config
+from bdq.train.config import resolve
 from bdq.train.sweep.plan import read_trials
 from helpers import quick_train
 
@@ -78,7 +78,7 @@ def test_a_pages_snippets_run_in_order(page, hopper, socket_address, tmp_path, m
                 Path("sweep.toml").write_text(code)
                 assert read_trials(Path("sweep.toml"))
             elif language == "toml":
-                Config.resolve(tomllib.loads(code), {})
+                resolve(tomllib.loads(code))
             for line in re.findall(r"^bdq (.*)", code.replace("\\\n", ""), re.MULTILINE):
                 words = [addresses.get(word, word) for word in shlex.split(line, comments=True)]
                 if words[0] != "serve":

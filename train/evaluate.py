@@ -72,7 +72,7 @@ def evaluate(actor: Actor, simulators: Simulators, episodes: int, seed: int) -> 
         returns, lengths, jumps = np.zeros((3, simulators.count))
         actions = np.zeros((simulators.count, len(low)), np.float32)
         for step_number in range(LONGEST_EPISODE):
-            masks, previous = simulators.masks, actions.copy()
+            masks, previous = simulators.optional_masks, actions.copy()
             acting = running if simulators.can_pause else slice(None)
             rows = simulators.observations[acting], None if masks is None else masks[acting]
             start = perf_counter()
@@ -83,10 +83,10 @@ def evaluate(actor: Actor, simulators: Simulators, episodes: int, seed: int) -> 
             lengths += running
             if step_number:
                 jumps += np.abs(actions - previous) @ per_range * running
-            if not (running := running & ~step.ended).any():
+            if not (running := running & ~step.done).any():
                 break
             if not simulators.can_pause:
-                simulators.restart(step.ended)
+                simulators.restart(step.done)
         else:
             log.warning("an episode was cut off after %d steps", LONGEST_EPISODE)
         result.returns += returns[wanted].tolist()

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 
@@ -23,6 +23,13 @@ def is_large(network: torch.nn.Module) -> bool:
     return sum(weight.numel() for weight in network.parameters()) > WEIGHTS_WORTH_THREADS
 
 
+def learner_threads(
+    config: Config, network: torch.nn.Module, workers: int = 0
+) -> AbstractContextManager[None]:
+    """Give a large network the cores that the simulating workers leave."""
+    return torch_set_up(max(usable_cores(config) - workers, 1) if is_large(network) else 1)
+
+
 def learning_device(config: Config, images: bool) -> torch.device:
     if config.device == "cuda" and not torch.cuda.is_available():
         raise ConfigError("device is cuda, and torch finds no CUDA GPU here")
@@ -31,7 +38,7 @@ def learning_device(config: Config, images: bool) -> torch.device:
 
 
 def learning_dtype(config: Config, device: torch.device) -> torch.dtype:
-    """bfloat16 where the processor multiplies it natively; emulated, it is the slower."""
+    """bfloat16 where the processor multiplies it natively; emulating it is slower than float32."""
     has = torch.cpu.get_capabilities()
     native = device.type == "cpu" and (has.get("avx512_bf16") or has.get("amx_bf16"))
     return torch.bfloat16 if native and config.precision == "auto" else torch.float32

@@ -5,36 +5,34 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bdq.errors import ConfigError, TrainingError
-from bdq.settings import read_toml
 from bdq.spec import Spec
 
-from .checkpoint.archive import read_archive
 from .checkpoint.run_dir import Run
-from .config import Config
+from .checkpoint.versions import read_checkpoint
+from .config import Config, resolve
+from .config.file import config_text, overridden, read_chosen, read_settings
 from .envs.make import EnvSource
-from .hardware import is_large, torch_set_up, usable_cores
+from .hardware import torch_set_up
 from .learner import Learner
 from .loop import Loop
 from .reporting.report import Reporter
-from .sources.online import Task
-
-if TYPE_CHECKING:
-    from .sources.offline import DatasetTask
+from .sources.base import Feed, Source
+from .sources.online import OnlineSource
 
 log = logging.getLogger(__name__)
 AnyPath = str | os.PathLike[str]
 Callback = Callable[[Learner], bool | None]
 
 MAY_CHANGE_ON_RESUME = {"steps", "seconds", "threads", "device", "precision"}
-# What a policy's weights mean, which a run that starts from them takes unless told otherwise.
+# These give a policy's weights their meaning, so a run with `init` takes them from the earlier run.
 INHERITED = {"algo", "bins", "bin_power", "action_bounds", "hidden", "head_hidden", "layer_norm"}
-INHERITED |= {"normalize", "knots", "wires", "edges", "gamma", "value_scale"}
+INHERITED |= {"normalize", "knots", "wires", "edges", "gamma", "value_scale", "constants"}
 
 
 @torch_set_up(1)
@@ -63,22 +61,24 @@ def train(
     given = {name: value for name, value in settings.items() if value is not None}
     if env is not None:
         given["env"] = env if isinstance(env, str) else None
-    stored = read_toml(Path(config)) if config else {}
-    chosen = Config.resolve(stored, given)
+    chosen = overridden(read_chosen(Path(config)) if config else {}, given)
+    if "constants" in chosen:
+        raise ConfigError("unknown setting 'constants'")
+    init = Config.parse(chosen).init
+    inherited = Run(init).snapshot().config.model_dump(include=INHERITED) if init else {}
+    before_traits = resolve(chosen, inherited=inherited)
     run.refuse_if_taken()
-    if chosen.init:
-        earlier = Run(chosen.init).snapshot().config.model_dump(include=INHERITED)
-        chosen = Config.resolve({}, {**earlier, **chosen.model_dump(include={*stored, *given})})
-    task = _task_of(env, chosen)
-    learner = Learner(task.spec, task.config, task.stacked_frames)
-    if chosen.init:
-        learner.start_from(Run(chosen.init))
-    task.prepare(learner)
-    with run.locked():
+    source = _source_of(env, before_traits)
+    resolved = resolve(chosen, source.traits, inherited)
+    text = config_text(resolved, chosen)
+    learner = Learner(source.spec, resolved, source.traits.stacked_frames)
+    if init:
+        learner.start_from(Run(init))
+    with source.open(learner) as feed, run.locked():
         run.refuse_if_taken()
         learner.save(run.latest_file)  # first, so that a run killed at any moment can resume
-        run.write_config(task.config)
-        _drive(run, learner, task, progress, callback)
+        run.write_config(text)
+        _drive(run, learner, feed, progress, callback)
     return run
 
 
@@ -97,52 +97,55 @@ def resume(
     run = Run(run)
     checkpoint = run.policy_file("latest")
     with run.locked():
-        description, _ = read_archive(checkpoint)
+        description, _ = read_checkpoint(checkpoint)
         spec, before = Spec.from_dict(description["spec"]), Config.parse(description["config"])
         if not run.config_file.exists():
-            run.write_config(before)
-        config = Config.resolve(read_toml(run.config_file), {})
-        changed = {name for name, value in config if value != getattr(before, name)}
-        if fixed := sorted(changed - MAY_CHANGE_ON_RESUME):
-            raise ConfigError(f"{run.config_file} was edited, and a run cannot change {fixed}")
-        task = _task_of(env, config)
-        now = task.spec.contract, task.spec.bins, task.config.envs
+            run.write_config(config_text(before, Config.model_fields))
+        config = _edited(before, run.config_file)
+        source = _source_of(env, config)
+        now = source.spec.contract, source.spec.bins, source.traits.fixed.get("envs", config.envs)
         if now != (spec.contract, spec.bins, config.envs):
             raise ConfigError("the environment's spaces or count have changed since the run began")
-        learner = Learner(spec, task.config, task.stacked_frames)
+        learner = Learner(spec, config, source.traits.stacked_frames)
         learner.restore(checkpoint)
         if learner.progress >= 1:
             log.info("the run is complete; raise the budget in %s to go on", run.config_file)
         else:
-            _drive(run, learner, task, progress, callback)
+            with source.open(learner) as feed:
+                _drive(run, learner, feed, progress, callback)
     return run
 
 
-def _task_of(env: EnvSource | None, config: Config) -> "Task | DatasetTask":
+def _edited(config: Config, file: Path) -> Config:
+    """A checkpoint's settings, with the changes in the run's config file that a run can take."""
+    stored = read_settings(file)
+    kept = config.model_dump(exclude=MAY_CHANGE_ON_RESUME)
+    edited = Config.parse(kept | stored)
+    changed = {name for name, value in edited if value != getattr(config, name)}
+    if fixed := sorted(changed - MAY_CHANGE_ON_RESUME):
+        raise ConfigError(f"{file} was edited, and a run cannot change {fixed}")
+    if not (edited.steps or edited.seconds):
+        raise ConfigError(f"{file} has no budget: give it steps or seconds")
+    return edited
+
+
+def _source_of(env: EnvSource | None, config: Config) -> Source:
     if not config.dataset:
-        return Task(env, config)
+        return OnlineSource(env, config)
     if env is not None:
         raise ConfigError("learn from an environment or from a dataset, not both")
-    from .sources.offline import DatasetTask  # needs the `offline` extra
+    from .sources.offline import OfflineSource  # needs the `offline` extra
 
-    return DatasetTask(config)
+    return OfflineSource(config)
 
 
 def _drive(
-    run: Run,
-    learner: Learner,
-    task: "Task | DatasetTask",
-    progress: bool,
-    callback: Callback | None,
+    run: Run, learner: Learner, feed: Feed, progress: bool, callback: Callback | None
 ) -> None:
-    with ExitStack() as stack:
-        signals = stack.enter_context(_deferred_signals())
-        spare_cores = max(usable_cores(task.config) - task.workers, 1)
-        stack.enter_context(torch_set_up(spare_cores if is_large(learner.policy) else 1))
-        experience, evaluator = task.experience(learner, stack), task.evaluator(learner, stack)
+    with _deferred_signals() as signals:
         try:
             with closing(Reporter(learner, run, progress)) as reporter:
-                Loop(run, learner, experience, evaluator, reporter).train(
+                Loop(run, learner, feed, reporter).train(
                     lambda _: bool(signals or (callback and callback(learner)))
                 )
         except OSError as error:

@@ -11,25 +11,29 @@ from bdq import __version__
 from bdq.errors import ConfigError, ModelError, TrainingError
 from bdq.spec import Spec
 
-from .agents import build_agent, build_policy
-from .agents.base import Moment, pull
-from .checkpoint.archive import read_archive
+from .agents import build_agent
+from .agents.base import UpdateContext, polyak_update
+from .agents.schedules import linear_schedule
 from .checkpoint.run_dir import Run
 from .checkpoint.snapshot import Snapshot
-from .config.settings import UPDATES_PER_ROUND, Config, between
+from .checkpoint.versions import read_checkpoint
+from .config import Config
+from .config.defaults import UPDATES_PER_ROUND
 from .hardware import learning_device
-from .networks.policy import Policy
+from .means import Means
+from .networks.policy import Policy, build_policy
 from .replay.buffer import Replay, Rollout
 from .replay.statistics import Statistics
 
 SAMPLE_ROWS = 1_024  # kept with a policy, unless they would pass SAMPLE_BYTES
 SAMPLE_BYTES = 2**20
-AVERAGED_SHARE = 0.1  # at most, of the updates so far: a young run changes too quickly for more
+# The weight average spans at most this share of the updates so far: early weights age quickly.
+AVERAGED_SHARE = 0.1
 
 
 @dataclass
 class Counters:
-    step: int = 0
+    step: int = 0  # in the budget's unit: environment steps, or updates on a log
     updates: int = 0
     seconds: float = 0.0
     next_evaluation: int = 0  # a step
@@ -40,7 +44,6 @@ class Learner:
     """`agent.policy` learns and explores. `policy`, its running average, is the run's result."""
 
     def __init__(self, spec: Spec, config: Config, stacked_frames: int = 0) -> None:
-        assert config.rollout
         self.spec, self.config = spec, config
         device = learning_device(config, spec.observation.is_image)
         self._begin_with(build_policy(spec, config).to(device))
@@ -71,35 +74,38 @@ class Learner:
         assert self.config.steps
         return self.counters.step / self.config.steps
 
-    def absorb(self, rollout: Rollout) -> None:
+    def add_rollout(self, rollout: Rollout) -> None:
         self.replay.add(rollout)
         self.statistics.add(rollout)
         if self.config.normalize:
-            self.policy.features.fit(self.statistics.mean, self.statistics.spread)
-        self.counters.step += int(np.count_nonzero(rollout.real))
+            self.policy.features.fit(self.statistics.mean, self.statistics.std)
 
-    def learn(self) -> float | None:
-        """Run the updates that are due, and return their loss."""
-        config, counters, loss = self.config, self.counters, None
-        assert config.steps_per_update
-        earned = int((counters.step - config.warmup) / config.steps_per_update)
-        scale = self.statistics.reward_scale(config.value_scale, config.gamma)
-        while (due := earned - counters.updates) > 0:
-            rounds = 1 if self.agent.on_policy else math.ceil(due / UPDATES_PER_ROUND)
-            updates = math.ceil(due / rounds)
-            needs_float32 = not config.normalize and self.statistics.off_centre
-            rate = between(config.learning_rate, self.progress)
-            moment = Moment(rate, counters.step, counters.updates, scale, needs_float32)
-            loss = self.agent.learn(self.replay, updates, moment, self.rng)
-            counters.updates += updates
-            if not math.isfinite(loss):
+    def learn(self, updates: int) -> Means:
+        """Run this many updates, in rounds of about equal size, and return their figures."""
+        config, counters, figures = self.config, self.counters, Means()
+        end = counters.updates + updates
+        while (left := end - counters.updates) > 0:
+            rounds = 1 if self.agent.on_policy else math.ceil(left / UPDATES_PER_ROUND)
+            count = math.ceil(left / rounds)
+            context = UpdateContext(
+                linear_schedule(config.learning_rate, self.progress),
+                counters.step,
+                counters.updates,
+                self.statistics.reward_scale(config.value_scale, config.gamma),
+                needs_float32=not config.normalize and self.statistics.off_centre,
+            )
+            result = self.agent.learn(self.replay, count, context, self.rng)
+            counters.updates += count
+            if not math.isfinite(result["loss"]):
                 raise TrainingError(
-                    f"stopped at step {counters.step:,}: the loss is not finite. Try a lower "
-                    "learning_rate, or normalize and value_scale"
+                    f"stopped at step {counters.step:,}: the loss is not finite. Lower "
+                    "learning_rate, and leave normalize and value_scale on"
                 )
+            figures.add({**result, "learning_rate": context.learning_rate}, count)
             if span := min(config.averaged_updates, AVERAGED_SHARE * counters.updates):
-                pull(self.policy.network, self.agent.policy.network, -math.expm1(-updates / span))
-        return loss
+                tau = -math.expm1(-count / span)
+                polyak_update(self.policy.network, self.agent.policy.network, tau)
+        return figures
 
     def snapshot(self, eval_return: float | None = None) -> Snapshot:
         config, seen = self.config, self.statistics.steps > 0
@@ -147,10 +153,10 @@ class Learner:
         except RuntimeError:
             raise ConfigError(f"cannot start from {earlier.path}: its network differs") from None
         self._begin_with(self.policy)
-        self.statistics.restore(read_archive(earlier.latest_file, "statistics")[1]["statistics"])
+        self.statistics.restore(read_checkpoint(earlier.latest_file, "statistics")[1]["statistics"])
 
     def restore(self, path: Path) -> None:
-        description, parts = read_archive(path, "policy", "agent", "replay", "statistics")
+        description, parts = read_checkpoint(path, "policy", "agent", "replay", "statistics")
         try:
             self.policy.restore(parts["policy"])
             self.agent.restore(parts["agent"])

@@ -78,7 +78,8 @@ def json_value(text: str) -> Any:
         return json.loads(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(
-            f"{text!r} is not JSON ({error}): keys take double quotes, and the whole single ones"
+            f"{text!r} is not JSON ({error}). Put keys in double quotes and the whole value in "
+            """single quotes, as in '{"mass": 2.5}'"""
         ) from None
 
 

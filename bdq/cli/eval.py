@@ -25,14 +25,13 @@ def add_arguments(parser: Parser) -> None:
 def run(arguments: Namespace, output: Output) -> None:
     if arguments.video and sys.platform == "linux" and not os.getenv("DISPLAY"):
         os.environ.setdefault("MUJOCO_GL", "egl")  # read when mujoco is imported
-    from bdq.settings import read_toml
     from bdq.train.config import Config
+    from bdq.train.config.file import read_settings
     from bdq.train.evaluate import evaluate_on
 
-    stored = read_toml(Path(arguments.config)) if arguments.config else {}
-    config = Config.resolve(
-        stored, {"env": arguments.env, "dataset": None} if arguments.env else {}
-    )
+    stored = read_settings(Path(arguments.config)) if arguments.config else {}
+    named = {"env": arguments.env, "dataset": None} if arguments.env else {}
+    config = Config.parse(stored | named)
     if not config.env:
         raise ConfigError("name the environment with --env")
     with open_source(arguments) as actor:
@@ -45,12 +44,12 @@ def run(arguments: Namespace, output: Output) -> None:
         result = evaluate_on(
             actor, config, arguments.episodes, arguments.seed, arguments.video, arguments.record
         )
-    spread, latency = float(np.std(result.returns)), float(np.median(result.act_seconds) * 1e6)
+    std, latency = float(np.std(result.returns)), float(np.median(result.act_seconds) * 1e6)
     if arguments.json:
         summary = {
             "returns": result.returns,
             "mean_return": result.mean_return,
-            "std_return": spread,
+            "std_return": std,
             "lengths": result.lengths,
             "action_jump": result.mean_jump,
             "act_microseconds": latency,
@@ -58,8 +57,6 @@ def run(arguments: Namespace, output: Output) -> None:
         }
         output(json.dumps(summary))
     else:
-        output(
-            f"return       {result.mean_return:.5g} +- {spread:.3g}, {arguments.episodes} episodes"
-        )
+        output(f"return       {result.mean_return:.5g} +- {std:.3g}, {arguments.episodes} episodes")
         output(f"action jump  {result.mean_jump:.1%} of the range in each step")
         output(f"action time  {latency:.0f} us median")

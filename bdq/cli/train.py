@@ -9,7 +9,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("env", nargs="?", default=SUPPRESS, metavar="ENV", help="the same as --env")
     parser.add_argument("--out", required=True, metavar="RUN", help="the new run folder")
     parser.add_argument("--config", metavar="FILE.toml", help="settings; flags override them")
-    add_settings(parser, Config)
+    add_settings(parser, Config, skip={"constants"})
 
 
 def run(arguments: Namespace, output: Output) -> None:

@@ -6,21 +6,25 @@ import grpc
 
 from bdq.serve.addresses import target_of
 from bdq.train import train
-from bdq.train.config import Config
+from bdq.train.config import resolve
+from bdq.train.config.algorithms import ignored_by
 from bdq.train.envs import spaces
 
 COMMAND = [sys.executable, "-m", "bdq"]
 QUICK = {"hidden": [32], "batch_size": 64, "warmup": 100, "steps_per_update": 8, "threads": 1}
-QUICK |= {
-    "bins": 5,
-    "gamma": 0.0,
-    "epsilon": 0.5,
-    "learning_rate": (1e-2, 1e-4),
-}  # most toys are bandits
+QUICK |= {"bins": 5, "epsilon": 0.5, "learning_rate": (1e-2, 1e-4)}
+QUICK |= {"gamma": 0.0}  # most toys are bandits
+
+
+def over(defaults, settings):
+    """`settings` over those of the `defaults` that their algorithm reads."""
+    ignored = ignored_by(settings.get("algo", "bdq"))
+    return {name: defaults[name] for name in defaults.keys() - ignored} | settings
 
 
 def quick_train(env, out, **settings):
-    return train(env, out, progress=False, **{"steps": 400, **QUICK, **settings})
+    budget = {} if "seconds" in settings else {"steps": 400}
+    return train(env, out, progress=False, **over(budget | QUICK, settings))
 
 
 def bdq_command(*arguments, **options):
@@ -29,7 +33,7 @@ def bdq_command(*arguments, **options):
 
 
 def config_of(**settings):
-    return Config.resolve({}, settings)
+    return resolve(settings)
 
 
 def spec_of(observation_space, action_space, masked=False, **settings):

@@ -13,7 +13,7 @@ from bdq.train import loop, resume, train
 from bdq.train.checkpoint.archive import read_archive
 from bdq.train.checkpoint.run_dir import Run
 from bdq.train.sources.balance import learners_share
-from bdq.train.sources.online import Task
+from bdq.train.sources.online import worker_count
 from helpers import COMMAND, bdq_command, config_of, eventually, quick_train
 from toys import UNIT, Copy, Masked, Spoiled, Toy
 
@@ -71,7 +71,7 @@ def test_the_learner_steps_what_lets_it_end_with_the_workers(workers, load, shar
 )
 def test_workers_keep_to_the_cores_that_a_run_was_given(monkeypatch, cores, threads, workers):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores))
-    assert Task(Copy, config_of(threads=threads)).workers == workers
+    assert worker_count(config_of(threads=threads)) == workers
 
 
 def test_a_runs_config_repeats_it(tmp_path, copy_run):

@@ -11,29 +11,30 @@ from torch import Tensor, nn
 from bdq.spec import Spec
 from bdq.train.config import Config
 from bdq.train.hardware import learning_dtype
-from bdq.train.networks.policy import Policy, Stored
+from bdq.train.networks.policy import Checkpointed, Policy
 from bdq.train.replay.buffer import Replay, Windows
 
 from .exploration import Explorer
 from .returns import lambda_returns
 
-# A pass over more rows, or over more values of observations, falls out of the cache.
+# A forward pass over more rows, or more observation values, no longer fits the processor's cache.
 CHUNK_ROWS = 512
 CHUNK_VALUES = 2**20
+Figures = dict[str, float]
 
 
-class Moment(NamedTuple):
+class UpdateContext(NamedTuple):
     """Where a run stands when a round of updates begins."""
 
     learning_rate: float
     step: int
     updates: int  # done so far
     reward_scale: float
-    needs_float32: bool = False  # whether fewer bits would lose an observation
+    needs_float32: bool = False  # whether bfloat16 would round an observation's changes away
 
 
-class Lesson(NamedTuple):
-    """The rows of a round's windows, ready to learn from."""
+class Batch(NamedTuple):
+    """The rows of a round's windows with their targets. Each update takes a minibatch of them."""
 
     features: Tensor
     choices: Tensor
@@ -46,13 +47,28 @@ class Lesson(NamedTuple):
 
 
 @torch.no_grad()
-def pull(behind: nn.Module, ahead: nn.Module, share: float) -> None:
-    """Move one network's weights this share of the way to another's."""
-    for weight, goal in zip(behind.parameters(), ahead.parameters(), strict=True):
-        weight.lerp_(goal, share)
+def polyak_update(target: nn.Module, online: nn.Module, tau: float) -> None:
+    """target = (1 - tau) * target + tau * online, for every weight."""
+    for weight, goal in zip(target.parameters(), online.parameters(), strict=True):
+        weight.lerp_(goal, tau)
 
 
-class Agent(Stored, ABC):
+def actor_critic_figures(critic_losses: list[Tensor], actor_losses: list[Tensor]) -> Figures:
+    """`loss` is the critic's alone: the two networks have optimisers of their own."""
+    critic, actor = (torch.stack(losses).mean().item() for losses in (critic_losses, actor_losses))
+    return {"loss": critic, "td_loss": critic, "actor_loss": actor}
+
+
+@torch.no_grad()
+def value_figures(values: Tensor, targets: Tensor, context: UpdateContext) -> Figures:
+    """A minibatch's mean value and mean absolute TD error, in the units of the rewards."""
+    return {
+        "q_value": values.mean().item() / context.reward_scale,
+        "td_error": (targets - values).abs().mean().item() / context.reward_scale,
+    }
+
+
+class Agent(Checkpointed, ABC):
     """A round takes windows for all of its updates, and computes their targets in one pass.
 
     In a window each state is the next state of the one before it, so that pass costs one row for
@@ -69,9 +85,9 @@ class Agent(Stored, ABC):
 
     @abstractmethod
     def learn(
-        self, replay: Replay, updates: int, moment: Moment, rng: np.random.Generator
-    ) -> float:
-        """Run a round of updates, and return their mean loss."""
+        self, replay: Replay, updates: int, context: UpdateContext, rng: np.random.Generator
+    ) -> Figures:
+        """Run a round of updates. `loss` is always among the figures."""
 
     @abstractmethod
     def _state_values(self, features: Tensor, masks: Tensor | None) -> Tensor:
@@ -81,23 +97,25 @@ class Agent(Stored, ABC):
         """What acts in the environments, with `policy` or a copy of it."""
         return Explorer(policy, self.spec, self.config)
 
-    def _follow(self, target: nn.Module, online: nn.Module, done: int, updates: int) -> None:
-        """Move a target network as far as `updates` more updates call for."""
+    def _update_target(
+        self, target: nn.Module, online: nn.Module, updates_before: int, updates: int
+    ) -> None:
+        """One move for a whole round: k Polyak steps of tau compound to 1 - (1 - tau)^k."""
         interval = self.config.target_interval
-        if moves := (done + updates) // interval - done // interval:
-            pull(target, online, 1 - (1 - self.config.target_rate) ** moves)
+        if moves := (updates_before + updates) // interval - updates_before // interval:
+            polyak_update(target, online, 1 - (1 - self.config.target_rate) ** moves)
 
-    def _draw(self, replay: Replay, updates: int, rng: np.random.Generator) -> Windows:
+    def _sample_windows(self, replay: Replay, updates: int, rng: np.random.Generator) -> Windows:
         window = self.config.window
         return replay.sample(-(-updates * self.config.batch_size // window), window, rng)
 
     @torch.no_grad()
-    def _lesson(self, windows: Windows, moment: Moment) -> Lesson:
-        """Begin a round: compute the targets."""
+    def _with_targets(self, windows: Windows, context: UpdateContext) -> Batch:
+        """Compute the targets of a round's windows."""
         config = self.config
         observations = windows.observations.flatten(0, 1)
         shape = len(observations), *self.policy.features.shape
-        dtype = torch.float32 if moment.needs_float32 else self.dtype
+        dtype = torch.float32 if context.needs_float32 else self.dtype
         features = observations.new_empty(shape, dtype=dtype)
         for chunk in self._chunks(0, len(features)):
             features[chunk] = self.policy.features(observations[chunk])
@@ -112,7 +130,7 @@ class Agent(Stored, ABC):
         values = np.zeros((length, count, later.shape[1]), np.float32)
         values[1:] = later.reshape(length - 1, count, -1)
         returns = lambda_returns(
-            (windows.rewards * moment.reward_scale)[..., None],
+            (windows.rewards * context.reward_scale)[..., None],
             (np.float32(config.gamma) * ~windows.terminated)[..., None],
             values,
             windows.is_step[..., None],
@@ -120,7 +138,7 @@ class Agent(Stored, ABC):
         )
         choices = self._rows(windows.choices)
         steps = np.flatnonzero(windows.is_step[:-1])
-        return Lesson(
+        return Batch(
             features,
             choices.long() if self.spec.bins else choices,
             self._rows(returns),
@@ -132,11 +150,11 @@ class Agent(Stored, ABC):
         size = min(CHUNK_ROWS, max(CHUNK_VALUES // self.spec.observation.size, 1))
         return [slice(row, row + size) for row in range(start, stop, size)]
 
-    def _batches(self, lesson: Lesson, count: int, rng: np.random.Generator) -> Iterator[Tensor]:
-        """`count` shuffled batches of rows. All have one size, which kernels are built for."""
+    def _minibatches(self, batch: Batch, count: int, rng: np.random.Generator) -> Iterator[Tensor]:
+        """`count` shuffled minibatches of rows, all of one size so that kernels are built once."""
         shape = count, self.config.batch_size
-        passes = -(-shape[0] * shape[1] // len(lesson.steps))
-        order = rng.permuted(np.tile(lesson.steps, (passes, 1)), axis=1)
+        passes = -(-shape[0] * shape[1] // len(batch.steps))
+        order = rng.permuted(np.tile(batch.steps, (passes, 1)), axis=1)
         return iter(torch.from_numpy(np.resize(order, shape)).to(self.device))
 
     def _rows(self, array: np.ndarray) -> Tensor:

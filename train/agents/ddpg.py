@@ -1,9 +1,8 @@
-"""DDPG (Lillicrap and others, 2016): an actor that climbs its critic."""
+"""DDPG (Lillicrap and others, 2016): the actor maximises the critic's value."""
 
 import copy
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from bdq.spec import Spec
@@ -12,11 +11,11 @@ from bdq.train.networks.deterministic import Critic
 from bdq.train.networks.policy import Policy
 from bdq.train.replay.buffer import Replay
 
-from .base import Agent, Moment
+from .base import Agent, Figures, UpdateContext, actor_critic_figures, value_figures
 from .optimizer import Optimizer
 from .returns import td_loss
 
-ACTOR_RATE = 0.1  # of the critic's learning rate, as in the paper
+ACTOR_LEARNING_RATE_FACTOR = 0.1  # times the critic's, as in the paper
 
 
 class DDPG(Agent):
@@ -26,23 +25,28 @@ class DDPG(Agent):
         self.target_critic = copy.deepcopy(self.critic).requires_grad_(False)
         self.target_actor = copy.deepcopy(policy.network).requires_grad_(False)
         self.critic_optimizer = Optimizer(self.critic, config.max_grad_norm)
-        self.actor_optimizer = Optimizer(policy.network, config.max_grad_norm, ACTOR_RATE)
+        self.actor_optimizer = Optimizer(
+            policy.network, config.max_grad_norm, ACTOR_LEARNING_RATE_FACTOR
+        )
 
     def learn(
-        self, replay: Replay, updates: int, moment: Moment, rng: np.random.Generator
-    ) -> float:
+        self, replay: Replay, updates: int, context: UpdateContext, rng: np.random.Generator
+    ) -> Figures:
         actor, critic = self.policy.network, self.critic
-        lesson = self._lesson(self._draw(replay, updates, rng), moment)
-        losses = []
-        for rows in self._batches(lesson, updates, rng):
-            features, choices, targets = lesson.take(rows)
-            losses.append(td_loss(critic(features, choices), targets))
-            self.critic_optimizer.descend(losses[-1], moment.learning_rate)
-            worth = critic(features, actor.greedy(actor(features), None)).mean()
-            self.actor_optimizer.descend(-worth, moment.learning_rate)
-        self._follow(self.target_critic, critic, moment.updates, updates)
-        self._follow(self.target_actor, actor, moment.updates, updates)
-        return torch.stack(losses).mean().item()
+        batch = self._with_targets(self._sample_windows(replay, updates, rng), context)
+        critic_losses, actor_losses = [], []
+        for rows in self._minibatches(batch, updates, rng):
+            features, choices, targets = batch.take(rows)
+            values = critic(features, choices)
+            critic_losses.append(td_loss(values, targets))
+            self.critic_optimizer.step(critic_losses[-1], context.learning_rate)
+            actor_losses.append(-critic(features, actor.greedy(actor(features), None)).mean())
+            self.actor_optimizer.step(actor_losses[-1], context.learning_rate)
+        self._update_target(self.target_critic, critic, context.updates, updates)
+        self._update_target(self.target_actor, actor, context.updates, updates)
+        return actor_critic_figures(critic_losses, actor_losses) | value_figures(
+            values, targets, context
+        )
 
     def _state_values(self, features: Tensor, masks: Tensor | None) -> Tensor:
         actor = self.target_actor

@@ -1,11 +1,13 @@
-"""How Q-learning strays from its greedy action."""
+"""Exploration for the off-policy algorithms."""
 
 import numpy as np
 import torch
 
 from bdq.spec import Spec
-from bdq.train.config.settings import Config, between
+from bdq.train.config import Config
 from bdq.train.networks.policy import Policy, TorchActor
+
+from .schedules import linear_schedule
 
 
 class Explorer(TorchActor):
@@ -15,9 +17,17 @@ class Explorer(TorchActor):
         super().__init__(policy, spec)
         self._config = config
         self._low, self._high = (bound.astype(np.float32) for bound in spec.action_bounds)
-        # Noise would leave the bins that a mask speaks of.
+        # Noise could move an action into a bin that the mask forbids.
         self._noisy = ~spec.action.whole & bool(config.noise) & (not spec.masked)
-        self._spread = self._noisy * config.noise * (self._high / 2 - self._low / 2)
+        self._std = self._noisy * config.noise * (self._high / 2 - self._low / 2)
+
+    def figures(self, progress: float, warming_up: bool) -> dict[str, float]:
+        """How much it explores at this point of the run."""
+        figures = {"noise": self._config.noise} if self._noisy.any() else {}
+        if self.spec.bins and not self._noisy.all():
+            epsilon = 1.0 if warming_up else linear_schedule(self._config.epsilon, progress)
+            figures["epsilon"] = epsilon
+        return figures
 
     def explore(
         self,
@@ -31,13 +41,12 @@ class Explorer(TorchActor):
         network = self.policy.network
         actions, *indices = self.outputs(observations, masks)
         choices = indices[0] if indices else actions
-        if indices and not self._noisy.all():
-            epsilon = 1.0 if warming_up else between(self._config.epsilon, progress)
-            strays = (rng.random(choices.shape) < epsilon) & ~self._noisy
-            choices = np.where(strays, self._random_bins(len(choices), masks, rng), choices)
+        if (epsilon := self.figures(progress, warming_up).get("epsilon")) is not None:
+            random = (rng.random(choices.shape) < epsilon) & ~self._noisy
+            choices = np.where(random, self._random_bins(len(choices), masks, rng), choices)
             actions = network.action(*self.policy.tensors(choices, None)).numpy(force=True)
         if self._noisy.any():
-            noise = (self._spread * rng.standard_normal(actions.shape)).astype(np.float32)
+            noise = (self._std * rng.standard_normal(actions.shape)).astype(np.float32)
             actions = (actions + noise).clip(self._low, self._high)
             choices = network.choice(*self.policy.tensors(actions, None)).numpy(force=True)
         return actions, choices

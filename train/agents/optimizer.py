@@ -13,26 +13,26 @@ ADAM |= {"fused": True, "amsgrad": False, "maximize": False}
 class Optimizer(nn.Module):
     """Its moments are buffers, so a checkpoint holds them as it holds weights.
 
-    It calls torch's function and not its class, which spends a second importing the compiler.
+    It calls torch's functional Adam, because the class spends a second importing the compiler.
     """
 
-    def __init__(self, network: nn.Module, max_norm: float, share: float = 1.0) -> None:
-        """`share` is of the run's learning rate. Each gradient tensor is clipped to `max_norm`."""
+    def __init__(self, network: nn.Module, max_norm: float, factor: float = 1.0) -> None:
+        """`factor` scales the learning rate. Each gradient tensor is clipped to `max_norm`."""
         super().__init__()
-        self._max_norm, self._share = max_norm, share
+        self._max_norm, self._factor = max_norm, factor
         self._weights: list[Tensor] = list(network.parameters())
         self._means = self._zeros("mean", [weight.shape for weight in self._weights])
         self._squares = self._zeros("square", [weight.shape for weight in self._weights])
         self._counts = self._zeros("count", [torch.Size()] * len(self._weights))
 
-    def descend(self, loss: Tensor, rate: float | Tensor) -> None:
+    def step(self, loss: Tensor, learning_rate: float | Tensor) -> None:
         # The fused kernel pairs a gradient with its weight by their places in memory.
         gradients = [x.contiguous() for x in torch.autograd.grad(loss, self._weights)]
         if limit := self._max_norm:
             for gradient in (x.view(-1) for x in gradients):
                 if (norm := float(gradient.dot(gradient)) ** 0.5) > limit:
                     gradient.mul_(limit / norm)
-        moments, rate = (self._means, self._squares), self._share * rate
+        moments, rate = (self._means, self._squares), self._factor * learning_rate
         with torch.no_grad():
             adam(self._weights, gradients, *moments, [], self._counts, lr=rate, **ADAM)
 

@@ -12,13 +12,13 @@ from bdq.train.networks.factored import FactoredPolicy
 from bdq.train.networks.policy import Policy
 from bdq.train.replay.buffer import Replay
 
-from .base import Agent, Moment
+from .base import Agent, Figures, UpdateContext, actor_critic_figures, value_figures
 from .exploration import Explorer
 from .optimizer import Optimizer
 from .returns import clipped_objective, td_loss
 
 CLIP = 0.2
-ACTOR_RATE = 0.3  # of the critic's learning rate
+ACTOR_LEARNING_RATE_FACTOR = 0.3  # times the critic's
 
 
 class PolicyGradient(Agent):
@@ -28,32 +28,37 @@ class PolicyGradient(Agent):
         super().__init__(policy, spec, config)
         self.critic = Critic(policy.features.shape, 0, config).to(self.device)
         self.critic_optimizer = Optimizer(self.critic, config.max_grad_norm)
-        self.actor_optimizer = Optimizer(policy.network, config.max_grad_norm, ACTOR_RATE)
+        self.actor_optimizer = Optimizer(
+            policy.network, config.max_grad_norm, ACTOR_LEARNING_RATE_FACTOR
+        )
 
     def explorer(self, policy: Policy) -> Explorer:
         return Sampler(policy, self.spec, self.config)
 
     def learn(
-        self, replay: Replay, updates: int, moment: Moment, rng: np.random.Generator
-    ) -> float:
-        lesson = self._lesson(replay.newest(), moment)
-        masks, steps = lesson.masks, torch.from_numpy(lesson.steps)
+        self, replay: Replay, updates: int, context: UpdateContext, rng: np.random.Generator
+    ) -> Figures:
+        batch = self._with_targets(replay.newest(), context)
+        masks, steps = batch.masks, torch.from_numpy(batch.steps)
         with torch.no_grad():
-            advantages = (lesson.targets - self.critic(lesson.features)).squeeze(1)
-            spread = advantages[steps].std(correction=0) + 1e-8
-            advantages = (advantages - advantages[steps].mean()) / spread
-            before = self.log_chance(lesson.features, masks, lesson.choices)
-        losses = []
-        for rows in self._batches(lesson, updates, rng):
-            features, choices, targets = lesson.take(rows)
-            now = self.log_chance(features, None if masks is None else masks[rows], choices)
-            losses.append(td_loss(self.critic(features), targets))
-            self.critic_optimizer.descend(losses[-1], moment.learning_rate)
-            objective = clipped_objective(now - before[rows], advantages[rows], CLIP)
-            self.actor_optimizer.descend(-objective, moment.learning_rate)
-        return torch.stack(losses).mean().item()
+            advantages = (batch.targets - self.critic(batch.features)).squeeze(1)
+            std = advantages[steps].std(correction=0) + 1e-8
+            advantages = (advantages - advantages[steps].mean()) / std
+            before = self.log_prob(batch.features, masks, batch.choices)
+        critic_losses, actor_losses = [], []
+        for rows in self._minibatches(batch, updates, rng):
+            features, choices, targets = batch.take(rows)
+            now = self.log_prob(features, None if masks is None else masks[rows], choices)
+            values = self.critic(features)
+            critic_losses.append(td_loss(values, targets))
+            self.critic_optimizer.step(critic_losses[-1], context.learning_rate)
+            actor_losses.append(-clipped_objective(now - before[rows], advantages[rows], CLIP))
+            self.actor_optimizer.step(actor_losses[-1], context.learning_rate)
+        return actor_critic_figures(critic_losses, actor_losses) | value_figures(
+            values, targets, context
+        )
 
-    def log_chance(self, features: Tensor, masks: Tensor | None, choices: Tensor) -> Tensor:
+    def log_prob(self, features: Tensor, masks: Tensor | None, choices: Tensor) -> Tensor:
         """`[B]`: the sum over branches of log pi(choice | its parents' choices, state)."""
         network = self.policy.network
         assert isinstance(network, FactoredPolicy)
@@ -67,6 +72,9 @@ class PolicyGradient(Agent):
 class Sampler(Explorer):
     """Gumbel noise on the logits turns each argmax, in topological order, into a sample."""
 
+    def figures(self, progress: float, warming_up: bool) -> dict[str, float]:
+        return {}  # the policy's own probabilities decide how much it explores
+
     def explore(
         self,
         observations: np.ndarray,
@@ -75,10 +83,12 @@ class Sampler(Explorer):
         warming_up: bool,
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray]:
-        def jostle(outputs: Tensor) -> None:
+        def add_gumbel_noise(outputs: Tensor) -> None:
             noise = rng.gumbel(size=(len(outputs), sum(self.spec.bin_counts)))
             outputs[:, : noise.shape[1]] += outputs.new_tensor(noise)
 
-        with self.policy.network.register_forward_hook(lambda _, __, outputs: jostle(outputs)):
+        with self.policy.network.register_forward_hook(
+            lambda _, __, outputs: add_gumbel_noise(outputs)
+        ):
             actions, choices = self.outputs(observations, masks)
         return actions, choices

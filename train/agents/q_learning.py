@@ -7,15 +7,16 @@ import torch
 from torch import Tensor
 
 from bdq.spec import Spec
-from bdq.train.config.settings import Config, between
+from bdq.train.config import Config
 from bdq.train.networks.base import QFunction
 from bdq.train.networks.policy import Policy
 from bdq.train.replay.buffer import Replay
 
-from .base import Agent, Moment
+from .base import Agent, Figures, UpdateContext, value_figures
 from .capture import Captured
 from .optimizer import Optimizer
 from .returns import conservative_loss, td_loss, td_priorities
+from .schedules import linear_schedule
 
 # The exponent of prioritised replay's importance weights, as the paper anneals it.
 PRIORITY_BETA = 0.4, 1.0
@@ -29,7 +30,7 @@ class QLearning(Agent):
         self.optimizer = Optimizer(self.online, config.max_grad_norm)
         # Clipping reads each norm back from the GPU, which a graph cannot do.
         capture = self.device.type == "cuda" and not config.max_grad_norm
-        self._captured = Captured(self._descend, self.device) if capture else None
+        self._captured = Captured(self._update, self.device) if capture else None
 
     @property
     def online(self) -> QFunction:
@@ -37,44 +38,47 @@ class QLearning(Agent):
         return self.policy.network
 
     def learn(
-        self, replay: Replay, updates: int, moment: Moment, rng: np.random.Generator
-    ) -> float:
-        windows = self._draw(replay, updates, rng)
-        lesson = self._lesson(windows, moment)
-        beta = between(PRIORITY_BETA, moment.step / PRIORITY_BETA_STEPS)
-        update, total = self._captured or self._descend, torch.zeros((), device=self.device)
-        for rows in self._batches(lesson, updates, rng):
-            features, choices, targets = lesson.take(rows)
-            arguments = moment.learning_rate, features, choices, targets
+        self, replay: Replay, updates: int, context: UpdateContext, rng: np.random.Generator
+    ) -> Figures:
+        windows = self._sample_windows(replay, updates, rng)
+        batch = self._with_targets(windows, context)
+        beta = linear_schedule(PRIORITY_BETA, context.step / PRIORITY_BETA_STEPS)
+        update = self._captured or self._update
+        td_total, penalty_total = torch.zeros(2, device=self.device)
+        for rows in self._minibatches(batch, updates, rng):
+            features, choices, targets = batch.take(rows)
+            arguments = context.learning_rate, features, choices, targets
             if replay.alpha:
                 drawn = windows.rows[0, rows.numpy(force=True)]
-                weights = total.new_tensor(replay.importance_weights(drawn, beta))
-                loss, priorities = update(*arguments, weights)
-                replay.prioritise(drawn, priorities.numpy(force=True))
+                weights = targets.new_tensor(replay.importance_weights(drawn, beta))
+                values, td, *penalty = update(*arguments, weights)
+                replay.prioritise(drawn, td_priorities(values, targets).numpy(force=True))
             else:
-                (loss,) = update(*arguments)
-            total += loss
-        self._follow(self.target, self.online, moment.updates, updates)
-        return total.item() / updates
+                values, td, *penalty = update(*arguments)
+            td_total += td
+            if penalty:
+                penalty_total += penalty[0]
+        self._update_target(self.target, self.online, context.updates, updates)
+        terms = {"td_loss": td_total.item() / updates}
+        if self.config.conservatism:
+            terms["conservative_loss"] = penalty_total.item() / updates
+        return {"loss": sum(terms.values()), **terms, **value_figures(values, targets, context)}
 
-    def _descend(
+    def _update(
         self,
-        rate: float | Tensor,
+        learning_rate: float | Tensor,
         features: Tensor,
         choices: Tensor,
         targets: Tensor,
         weights: Tensor | None = None,
     ) -> tuple[Tensor, ...]:
-        """One update. It gives the loss and, for a prioritised batch, the new priorities."""
-        values, penalty = self._judge(features, choices)
-        loss = td_loss(values, targets, weights)
-        loss = loss if penalty is None else loss + penalty
-        self.optimizer.descend(loss, rate)
-        if weights is None:
-            return (loss.detach(),)
-        return loss.detach(), td_priorities(values.detach(), targets)
+        """One gradient step. It returns the choices' values, the TD loss and any penalty."""
+        values, penalty = self._q_and_penalty(features, choices)
+        td = td_loss(values, targets, weights)
+        self.optimizer.step(td if penalty is None else td + penalty, learning_rate)
+        return tuple(x.detach() for x in (values, td, penalty) if x is not None)
 
-    def _judge(self, features: Tensor, choices: Tensor) -> tuple[Tensor, Tensor | None]:
+    def _q_and_penalty(self, features: Tensor, choices: Tensor) -> tuple[Tensor, Tensor | None]:
         """The values of the choices and, for logged data, the penalty on the other bins."""
         online = self.online
         if not self.config.conservatism:
@@ -85,7 +89,10 @@ class QLearning(Agent):
         return online.value(outputs, choices), self.config.conservatism * penalty
 
     def _state_values(self, features: Tensor, masks: Tensor | None) -> Tensor:
-        """Equation 2."""
+        """The bootstrap of equation 2: mean_d Q-_d(s', argmax_a Q_d(s', a)), as `[B, columns]`.
+
+        Q- is the target network. The argmax is the online network's only with `double_q`.
+        """
         target = self.target
         if self.config.double_q:
             values = target.value_at(features, target.greedy(self.online(features), masks))

@@ -1,4 +1,7 @@
-"""Targets and losses, as pure functions."""
+"""Targets and losses, as pure functions. Equations are numbered as in docs/architecture.md.
+
+Shapes: T steps, B rows, N branches, n bins, and C columns of values (N, or 1 for their mean).
+"""
 
 import numpy as np
 from torch import Tensor
@@ -12,10 +15,14 @@ def lambda_returns(
     is_step: np.ndarray,
     decay: float,
 ) -> np.ndarray:
-    """Peng's lambda-return for each row of `[length + 1, ...]` windows.
+    """Peng's lambda-return (Peng and Williams, 1996), with lambda = `decay`:
 
-    A return stops at the last row and at any row that is not a step, and takes that row's value.
-    With a length of 1 this is equation 2: reward + discount * the next value.
+        G[t] = r[t] + discount[t] * ((1 - lambda) * V[t + 1] + lambda * G[t + 1])
+
+    G[t] = V[t] in the last row and in any row that is not a step, so a return stops there.
+    With T = 1 this is equation 2: y = r + gamma * V(s').
+
+    `values` and the result are `[T + 1, windows, C]`. The others broadcast to that shape.
     """
     returns = values.copy()
     for t in reversed(range(len(values) - 1)):
@@ -25,23 +32,32 @@ def lambda_returns(
 
 
 def td_loss(values: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
-    """Equation 3: the weighted batch mean of the mean over columns of the squared error."""
+    """Equation 3: mean_b w[b] * mean_c (y[b] - Q[b, c])^2.
+
+    `values` are `[B, C]`, `targets` are `[B, 1]` or `[B, C]`, and importance `weights` are `[B]`.
+    """
     if weights is None:
         return functional.mse_loss(values, targets.expand_as(values))
     return ((values - targets).square() * weights.unsqueeze(1)).mean()
 
 
 def td_priorities(values: Tensor, targets: Tensor) -> Tensor:
-    """Equation 4: the sum over columns of the absolute error, so that none cancels another."""
+    """Equation 4: sum_c |y[b] - Q[b, c]|, as `[B]`. No branch's error can cancel another's."""
     return (targets - values).abs().sum(1)
 
 
 def clipped_objective(log_ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
-    """PPO's objective: a step earns nothing more once its chance has moved by `clip`."""
+    """PPO's objective (Schulman and others, 2017): mean_b min(p A, clamp(p, 1 - clip, 1 + clip) A).
+
+    p is the action's new probability over its old one. Both tensors are `[B]`.
+    """
     ratios = log_ratios.exp()
     return (ratios * advantages).minimum(ratios.clamp(1 - clip, 1 + clip) * advantages).mean()
 
 
 def conservative_loss(values: Tensor, choices: Tensor) -> Tensor:
-    """CQL's penalty for each branch: how far all bins' soft maximum stands above the logged one."""
+    """CQL's penalty (Kumar and others, 2020): mean_b,d logsumexp_a Q_d(s, a) - Q_d(s, logged a).
+
+    `values` are `[B, N, n]`, and `choices` are `[B, N]`.
+    """
     return functional.cross_entropy(values.transpose(1, 2), choices)

@@ -7,15 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-import tomli_w
 from filelock import FileLock, Timeout
 
 from bdq.errors import ConfigError
 from bdq.files import replacing
 from bdq.spec import Spec
-from bdq.train.config import Config
 
-from .archive import read_archive
+from .versions import read_checkpoint
 
 if TYPE_CHECKING:
     from .snapshot import Snapshot
@@ -24,7 +22,7 @@ Which = Literal["best", "latest"]
 
 
 class Run:
-    """It can be given wherever a path is taken."""
+    """A run folder. It is path-like, so any function that takes a path takes it too."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
@@ -54,7 +52,7 @@ class Run:
         return self._require(self.latest_file)
 
     def spec(self, which: Which = "best") -> Spec:
-        return Spec.from_dict(read_archive(self.policy_file(which))[0]["spec"])
+        return Spec.from_dict(read_checkpoint(self.policy_file(which))[0]["spec"])
 
     def snapshot(self, which: Which = "best") -> "Snapshot":
         from .snapshot import Snapshot  # torch, which the other methods do not need
@@ -68,11 +66,7 @@ class Run:
                 "folder, or continue a run with `bdq resume`"
             )
 
-    def write_config(self, config: Config) -> None:
-        try:
-            text = tomli_w.dumps(config.model_dump(mode="json", exclude_none=True))
-        except TypeError as error:
-            raise ConfigError(f"env_args and wrappers must fit in TOML: {error}") from None
+    def write_config(self, text: str) -> None:
         with replacing(self.config_file) as file:
             file.write(text.encode())
 

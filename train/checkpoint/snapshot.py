@@ -8,11 +8,10 @@ import numpy as np
 
 from bdq.errors import ModelError
 from bdq.spec import Spec
-from bdq.train.agents import build_policy
 from bdq.train.config import Config
-from bdq.train.networks.policy import Policy, TorchActor
+from bdq.train.networks.policy import Policy, TorchActor, build_policy
 
-from .archive import read_archive, write_archive
+from .versions import read_checkpoint, write_checkpoint
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Snapshot:
     def save(self, path: Path, more: dict[str, Any] | None = None, **parts: Any) -> None:
         self.check_finite()
         samples = {"observations": self.observations, "masks": self.masks}
-        write_archive(
+        write_checkpoint(
             path,
             {"spec": self.spec.to_dict(), "config": self.config.model_dump(), **(more or {})},
             {
@@ -46,7 +45,7 @@ class Snapshot:
 
     @classmethod
     def load(cls, path: Path) -> "Snapshot":
-        description, parts = read_archive(path, "policy", "samples")
+        description, parts = read_checkpoint(path, "policy", "samples")
         spec = Spec.from_dict(description["spec"])
         config = Config.parse(description["config"])
         policy = build_policy(spec, config)

@@ -1,4 +1,4 @@
-"""The algorithms. They name their code, so that reading settings does not wait for torch."""
+"""The algorithms. Each names its code as text, so that reading settings does not wait for torch."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -7,26 +7,56 @@ from .presets import BRANCHING_PAPER, DDPG, DDPG_PAPER, POLICY_GRADIENT
 
 Q_LEARNING = "q_learning:QLearning"
 
+# Groups of settings that only some algorithms read.
+BINS = frozenset({"bins", "bin_power"})
+OFF_POLICY = frozenset({"replay_size", "window", "target_rate", "target_interval", "noise"})
+Q_VALUES = OFF_POLICY | {"double_q", "priority_alpha"}
+BINNED_Q_VALUES = Q_VALUES | BINS | {"epsilon"}
+LOGS = frozenset({"dataset", "conservatism"})  # the penalty needs a value for each bin
+
 
 class Algorithm(NamedTuple):
     network: str  # module:Class, in networks/
+    reads: frozenset[str]  # the settings that it reads, beyond those that every algorithm does
     agent: str = Q_LEARNING  # module:Class, in agents/
-    fast: Mapping[str, Any] = {}  # its settings by default
-    paper: Mapping[str, Any] | None = None  # and as it was published
-    continuous: bool = False  # whether it has no bins
-    offline: bool = False  # whether it has a value for each bin, which conservatism needs
+    fast: Mapping[str, Any] = {}  # where its default preset differs from the settings' defaults
+    paper: Mapping[str, Any] | None = None  # the same for its published settings
+
+    @property
+    def continuous(self) -> bool:
+        return "bins" not in self.reads
 
 
 ALGORITHMS = {
-    "bdq": Algorithm("branching:BranchingQ", paper=BRANCHING_PAPER, offline=True),
-    "idq": Algorithm("independent:IndependentQ", paper=BRANCHING_PAPER, offline=True),
-    "dueling-ddqn": Algorithm("joint:JointQ", fast={"double_q": True}, paper=BRANCHING_PAPER),
-    "additive-q": Algorithm("additive:AdditiveQ", offline=True),
-    "wire-fit": Algorithm("wires:WireFitQ", fast={"noise": 0.2}, continuous=True),
+    "bdq": Algorithm(
+        "branching:BranchingQ",
+        BINNED_Q_VALUES | LOGS | {"head_hidden", "knots", "scale_trunk_gradient", "branch_loss"},
+        paper=BRANCHING_PAPER,
+    ),
+    "idq": Algorithm(
+        "independent:IndependentQ", BINNED_Q_VALUES | LOGS | {"head_hidden"}, paper=BRANCHING_PAPER
+    ),
+    "dueling-ddqn": Algorithm(
+        "joint:JointQ",
+        BINNED_Q_VALUES | {"head_hidden"},
+        fast={"double_q": True},
+        paper=BRANCHING_PAPER,
+    ),
+    "additive-q": Algorithm("additive:AdditiveQ", BINNED_Q_VALUES | LOGS),
+    "wire-fit": Algorithm("wires:WireFitQ", Q_VALUES | {"wires"}, fast={"noise": 0.2}),
     "ddpg": Algorithm(
-        "deterministic:DeterministicActor", "ddpg:DDPG", DDPG, DDPG_PAPER, continuous=True
+        "deterministic:DeterministicActor", OFF_POLICY, "ddpg:DDPG", DDPG, DDPG_PAPER
     ),
     "factored-pg": Algorithm(
-        "factored:FactoredPolicy", "policy_gradient:PolicyGradient", POLICY_GRADIENT
+        "factored:FactoredPolicy",
+        BINS | {"edges"},
+        "policy_gradient:PolicyGradient",
+        POLICY_GRADIENT,
     ),
 }
+
+
+def ignored_by(algo: str) -> frozenset[str]:
+    """The settings that only other algorithms read."""
+    specific = frozenset().union(*(algorithm.reads for algorithm in ALGORITHMS.values()))
+    return specific - ALGORITHMS[algo].reads

@@ -1,4 +1,4 @@
-"""Named sets of settings. Each holds what differs from the defaults in config.py."""
+"""Named sets of settings. Each holds what differs from the defaults in settings.py."""
 
 from typing import Any
 
@@ -54,15 +54,13 @@ POLICY_GRADIENT = {
 
 OFFLINE: dict[str, Any] = {"conservatism": 0.15, "bins": 9, "trace_decay": 0.92}
 
-# For a time limit of SHORT_EPISODE steps or fewer. There a reward has not far to travel, and a long
-# return mostly adds the noise of later exploration, which hides what a small action costs.
-SHORT_EPISODE = 100
+# In a short episode a reward has only a few steps to travel back. A long return then mostly adds
+# the noise of later exploration, which hides the effect of a small action.
 SHORT_EPISODES: dict[str, Any] = {"trace_decay": 0.0}
 
-# For image observations, where a preset has not spoken: DQN's sizes.
+# DQN's sizes, for image observations.
 IMAGES: dict[str, Any] = {
     "hidden": [512],
     "batch_size": 64,
     "learning_rate": (3e-4, 3e-5),
-    "replay_size": 100_000,
 }

@@ -1,7 +1,6 @@
-"""Every setting of a run. The defaults are the fast recipe; presets.py has what differs."""
+"""Every setting of a run, with its type and its help. defaults.py fills in the unchosen ones."""
 
 import os
-from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any, Literal, Self
 
@@ -16,21 +15,29 @@ from pydantic import (
     model_validator,
 )
 
-from bdq.errors import ConfigError, suggestion
+from bdq.errors import suggestion
 from bdq.settings import Settings
 
-from .algorithms import ALGORITHMS, Q_LEARNING
-from .presets import OFFLINE
+from .algorithms import ALGORITHMS
 
 Share = Annotated[float, Field(ge=0, le=1)]
 BinCount = Annotated[int, Field(ge=2, le=4096)]
 Width = Annotated[int, Field(ge=1, le=8192)]
 
-DEFAULT_STEPS = 1_000_000
-DEFAULT_UPDATES = 10_000  # on logged data
-STEPS_PER_UPDATE = 16  # about balances simulating and learning on one core each
-FEWEST_UPDATES = 4_000  # a step budget too short for this many reuses its steps more
-UPDATES_PER_ROUND = 32
+
+class Constants(Settings):
+    """Numbers that give weights their meaning. A checkpoint holds them, so they can change here."""
+
+    observation_clip: float = 10.0
+    """A normalised observation is clipped to this many standard deviations."""
+    bin_detail: float = 0.3
+    """The factor on a bin's own output, beside the line that it shares with its neighbours."""
+    wire_smoothing: float = 0.1
+    """How much less a wire counts for each unit by which its value is below the best wire's."""
+    wire_epsilon: float = 1e-3
+    """Keeps a wire's weight finite at its own action."""
+    child_hidden: int = 64
+    """The width of the layer through which a branch of factored-pg sees its parents."""
 
 
 class Config(Settings):
@@ -64,8 +71,8 @@ class Config(Settings):
     """Where to learn. auto takes a GPU only for image observations."""
     precision: Literal["auto", "float32"] = "auto"
     """auto learns in bfloat16 on processors that have it. Policies always act in float32."""
-    eval_episodes: NonNegativeInt | None = None
-    """Episodes in each greedy evaluation; by default 5 long ones or up to 50 short ones."""
+    eval_episodes: NonNegativeInt = 5
+    """Episodes in each greedy evaluation. The default rises to 50 where episodes are short."""
 
     # Actions
     bins: BinCount | list[BinCount] = 7
@@ -81,11 +88,12 @@ class Config(Settings):
     head_hidden: NonNegativeInt = Field(0, le=8192)
     """The width of a hidden layer in every head, or 0 for linear heads."""
     knots: NonNegativeInt = Field(3, le=64)
-    """For bdq's linear heads: knots of a line that a Box branch's bins share, or 0 for none."""
+    """For bdq's linear heads: a Box branch's advantages are a piecewise-linear function of the
+    bin, through this many learned points (knots), plus a small term for each bin. 0 has no line."""
     layer_norm: bool = True
     """Normalise each of the trunk's layers."""
     normalize: bool = True
-    """Scale observations by their running mean and spread."""
+    """Scale observations by their running mean and standard deviation."""
     scale_trunk_gradient: bool = False
     """Scale the gradient that enters the trunk by 1 / (branches + 1)."""
 
@@ -97,14 +105,14 @@ class Config(Settings):
     # Experience
     envs: PositiveInt = Field(16, le=65_536)
     """Environments that step side by side."""
-    steps_per_update: PositiveFloat | None = None
-    """Environment steps for each update; 16, or fewer for a short step budget."""
-    rollout: PositiveInt | None = Field(None, le=65_536)
-    """Steps of each environment between two rounds of updates; by default 32 updates' worth."""
+    steps_per_update: PositiveFloat = 16.0
+    """Environment steps for each update. The default falls to 2 for a short step budget."""
+    rollout: PositiveInt = Field(32, le=65_536)
+    """Steps of each environment in a round. The default gives each round 32 updates."""
     warmup: NonNegativeInt = 1_000
     """Steps before the first update."""
     epsilon: tuple[Share, Share] = (0.1, 0.02)
-    """Each branch's chance of a random bin, at the start and at the end of the budget."""
+    """Each branch's probability of a random bin, at the start and at the end of the budget."""
     noise: NonNegativeFloat = 0.0
     """In place of epsilon for continuous values: Gaussian noise, as a share of half the range."""
     replay_size: int = Field(100_000, ge=16)
@@ -130,15 +138,19 @@ class Config(Settings):
     batch_size: PositiveInt = Field(256, le=65_536)
     """Steps in each update."""
     learning_rate: tuple[PositiveFloat, PositiveFloat] = (2e-3, 1e-4)
-    """Adam's rate at the start and at the end of the budget."""
+    """Adam's learning rate at the start and at the end of the budget."""
     max_grad_norm: NonNegativeFloat = 0.0
     """Clip each gradient tensor to this norm; 0 does not clip."""
     target_rate: Share = 0.02
-    """How far the target network moves to the online one in each target_interval."""
+    """The Polyak factor for each target_interval. The target network moves once a round, by
+    1 - (1 - target_rate) ^ (the intervals in that round)."""
     target_interval: PositiveInt = 1
-    """Updates between two moves of the target network."""
+    """The number of updates that target_rate is for."""
     averaged_updates: NonNegativeInt = 1_000
     """The saved policy averages the weights of about this many updates; 0 saves the newest."""
+
+    constants: Constants = Constants()
+    """Stored with a checkpoint. They are not for choosing, and have no flag."""
 
     @field_validator("algo")
     @classmethod
@@ -175,68 +187,16 @@ class Config(Settings):
             raise ValueError("give one budget, steps or seconds, not both")
         if self.action_bounds and self.action_bounds[0] >= self.action_bounds[1]:
             raise ValueError("action_bounds must be a low and then a higher high")
-        if self.priority_alpha and (self.window > 1 or ALGORITHMS[self.algo].agent != Q_LEARNING):
-            raise ValueError("prioritised replay is for Q-learning on single steps (window = 1)")
         if self.dataset and self.env:
             raise ValueError("learn from an environment or from a dataset, not both")
-        if (self.dataset or self.conservatism) and not ALGORITHMS[self.algo].offline:
-            able = ", ".join(name for name, algorithm in ALGORITHMS.items() if algorithm.offline)
-            raise ValueError(f"logged data and conservatism need one of {able}")
-        if self.edges and self.algo != "factored-pg":
-            raise ValueError("only factored-pg has edges")
         try:
             TopologicalSorter(self.parents_of()).prepare()
         except CycleError as cycle:
             raise ValueError(f"edges form a cycle: {cycle.args[1]}") from None
         return self
 
-    @classmethod
-    def resolve(cls, stored: Mapping[str, Any], given: Mapping[str, Any]) -> Self:
-        """`given`, over a config file's `stored`, over the preset, over the defaults."""
-        for name in ("algo", "preset"):
-            if name in stored and given.get(name, stored[name]) != stored[name]:
-                raise ConfigError(
-                    f"the config file is for {name} {stored[name]!r}, and its settings would "
-                    f"override {given[name]!r}: remove them or leave the file out"
-                )
-        if "steps" in given or "seconds" in given:
-            stored = {
-                key: value for key, value in stored.items() if key not in ("steps", "seconds")
-            }
-        chosen = {**stored, **given}
-        named = cls.parse({key: chosen[key] for key in ("algo", "preset") if key in chosen})
-        if (preset := getattr(ALGORITHMS[named.algo], named.preset)) is None:
-            raise ConfigError(f"{named.algo} has no published settings, so it has no such preset")
-        offline = OFFLINE if chosen.get("dataset") else {}
-        config = cls.parse({**offline, **preset, **chosen})
-        if not (config.steps or config.seconds):
-            return config.model_copy(
-                update={"steps": DEFAULT_UPDATES if offline else DEFAULT_STEPS}
-            )
-        return config
-
     def parents_of(self) -> dict[int, list[int]]:
         parents: dict[int, list[int]] = {}
         for parent, child in sorted(set(self.edges)):
             parents.setdefault(child, []).append(parent)
         return parents
-
-    def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
-        """With these values wherever neither the user nor a preset chose one."""
-        unset = defaults.keys() - self.model_fields_set
-        return self.model_copy(update={name: defaults[name] for name in unset})
-
-    def paced(self, envs: int) -> Self:
-        """With the settings that follow from the budget and the environments filled in."""
-        per_update = self.steps_per_update or STEPS_PER_UPDATE
-        if self.steps and not self.steps_per_update:
-            per_update = min(max(self.steps // FEWEST_UPDATES, 2), per_update)
-        rollout = self.rollout or max(1, round(UPDATES_PER_ROUND * per_update / envs))
-        return self.model_copy(
-            update={"envs": envs, "steps_per_update": float(per_update), "rollout": rollout}
-        )
-
-
-def between(ends: tuple[float, float], progress: float) -> float:
-    """A linear schedule."""
-    return ends[0] + (ends[1] - ends[0]) * min(progress, 1.0)

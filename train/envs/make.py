@@ -154,7 +154,7 @@ def _try_out(env: gymnasium.Env, spec: Spec, config: Config) -> float | None:
     period = None
     declared = time_limit(env, config)
     for _ in range(CHECKED_STEPS if declared else LONGEST_UNDECLARED_EPISODE):
-        mask = None if group.masks is None else group.masks[0]
+        mask = None if group.optional_masks is None else group.optional_masks[0]
         action = random_action(spec, mask, rng)
         if action is None or not np.isfinite(group.observations).all():
             raise InputError(spec.fault(group.observations[0], mask))
@@ -162,7 +162,7 @@ def _try_out(env: gymnasium.Env, spec: Spec, config: Config) -> float | None:
         step = group.step(action[None])
         if period is None and before is not None and data.time > before:
             period = round(data.time - before, 9)
-        if step.ended[0]:
+        if step.done[0]:
             return period
     if not declared:
         raise InputError(

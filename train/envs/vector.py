@@ -9,6 +9,9 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from bdq.errors import InputError
 from bdq.spec import Spec
+from bdq.train.means import Means
+
+from .info import add_info, add_vector_info
 
 
 class Step(NamedTuple):
@@ -16,10 +19,10 @@ class Step(NamedTuple):
 
     rewards: np.ndarray
     terminated: np.ndarray
-    ended: np.ndarray
+    done: np.ndarray
     next_observations: np.ndarray
     next_masks: np.ndarray
-    real: np.ndarray
+    valid: np.ndarray
 
 
 class Simulators(ABC):
@@ -30,11 +33,12 @@ class Simulators(ABC):
 
     def __init__(self, spec: Spec, count: int) -> None:
         self.spec, self.count = spec, count
-        self.flags = np.zeros((count, spec.mask_size), bool)  # of width 0 without masks
+        self.masks = np.zeros((count, spec.mask_size), bool)  # of width 0 without masks
+        self.info_means = Means()
 
     @property
-    def masks(self) -> np.ndarray | None:
-        return self.flags if self.spec.masked else None
+    def optional_masks(self) -> np.ndarray | None:
+        return self.masks if self.spec.masked else None
 
     @abstractmethod
     def reset(self, seed: int) -> None:
@@ -44,7 +48,7 @@ class Simulators(ABC):
     def _advance(self, actions: np.ndarray, wanted: np.ndarray) -> Step: ...
 
     @abstractmethod
-    def restart(self, ended: np.ndarray) -> None:
+    def restart(self, done: np.ndarray) -> None:
         """Begin new episodes where the last step ended one."""
 
     @abstractmethod
@@ -57,7 +61,7 @@ class Simulators(ABC):
             raise InputError(f"the reward is not finite ({step.rewards[finite.argmin()]})")
         return step
 
-    def _flags_of(self, info: dict[str, Any], terminated: bool = False) -> np.ndarray | None:
+    def _mask_of(self, info: dict[str, Any], terminated: bool = False) -> np.ndarray | None:
         if ("action_mask" in info) == self.spec.masked:
             return self.spec.flatten_mask(info.get("action_mask"))
         if self.spec.masked and terminated:  # nothing is chosen there
@@ -79,9 +83,9 @@ class EnvGroup(Simulators):
     def reset(self, seed: int) -> None:
         self._begin({index: seed + index for index in range(self.count)})
 
-    def restart(self, ended: np.ndarray) -> None:
-        if ended.any():
-            self._begin(dict.fromkeys(np.flatnonzero(ended).tolist()))
+    def restart(self, done: np.ndarray) -> None:
+        if done.any():
+            self._begin(dict.fromkeys(np.flatnonzero(done).tolist()))
 
     def close(self) -> None:
         for env in self.envs:
@@ -90,21 +94,23 @@ class EnvGroup(Simulators):
     def _begin(self, seeds: dict[int, Any]) -> None:
         results = [self.envs[index].reset(seed=seed) for index, seed in seeds.items()]
         observations, infos = zip(*results, strict=True)
-        self._see(list(seeds), observations, infos, [False] * len(seeds))
+        self._observe(list(seeds), observations, infos, [False] * len(seeds))
 
     def _advance(self, actions: np.ndarray, wanted: np.ndarray) -> Step:
         indices = np.flatnonzero(wanted).tolist()
         each = self.spec.action.unflatten_each(actions)
         results = [self.envs[index].step(each[index]) for index in indices]
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
-        self._see(indices, observations, infos, terminated)
+        self._observe(indices, observations, infos, terminated)
         outcomes = np.zeros((3, self.count))
         outcomes[0, indices] = np.ravel(rewards)
         outcomes[1:, indices] = terminated, truncated
         ends = outcomes[1:] != 0
-        return Step(outcomes[0], ends[0], ends[0] | ends[1], self.observations, self.flags, wanted)
+        for info, *last in zip(infos, terminated, truncated, strict=True):
+            add_info(self.info_means, info, any(last))
+        return Step(outcomes[0], ends[0], ends[0] | ends[1], self.observations, self.masks, wanted)
 
-    def _see(self, indices: list[int], observations: Any, infos: Any, terminated: Any) -> None:
+    def _observe(self, indices: list[int], observations: Any, infos: Any, terminated: Any) -> None:
         layout = self.spec.observation
         try:
             rows = layout.flatten_batch(list(observations))
@@ -114,10 +120,10 @@ class EnvGroup(Simulators):
             raise
         self.observations = self.observations.copy()
         self.observations[indices] = rows
-        flags = list(map(self._flags_of, infos, terminated))
+        masks = list(map(self._mask_of, infos, terminated))
         if self.spec.masked:
-            self.flags = self.flags.copy()
-            self.flags[indices] = flags
+            self.masks = self.masks.copy()
+            self.masks[indices] = masks
 
 
 class VectorGroup(Simulators):
@@ -131,11 +137,11 @@ class VectorGroup(Simulators):
 
     def reset(self, seed: int) -> None:
         self._resetting = np.zeros(self.count, bool)
-        self._see(*self.env.reset(seed=seed), np.ones(self.count, bool))
+        self._observe(*self.env.reset(seed=seed), np.ones(self.count, bool))
 
-    def restart(self, ended: np.ndarray) -> None:
-        if self._mode == AutoresetMode.DISABLED and ended.any():
-            self._see(*self.env.reset(options={"reset_mask": ended}), ended)
+    def restart(self, done: np.ndarray) -> None:
+        if self._mode == AutoresetMode.DISABLED and done.any():
+            self._observe(*self.env.reset(options={"reset_mask": done}), done)
 
     def close(self) -> None:
         self.env.close()
@@ -145,27 +151,29 @@ class VectorGroup(Simulators):
             self.spec.action.unflatten(actions)
         )
         terminated = np.array(terminated, bool)
-        ended, real = terminated | np.asarray(truncated, bool), ~self._resetting
+        done, valid = terminated | np.asarray(truncated, bool), ~self._resetting
         same_step = self._mode == AutoresetMode.SAME_STEP
-        self._see(observations, info, np.ones(self.count, bool) if same_step else ~terminated)
-        rows, flags = self.observations, self.flags
+        self._observe(observations, info, np.ones(self.count, bool) if same_step else ~terminated)
+        rows, masks = self.observations, self.masks
         if self._mode == AutoresetMode.NEXT_STEP:
-            self._resetting = ended
-        elif same_step and ended.any():
-            rows, flags = rows.copy(), flags.copy()
-            rows[ended] = self.spec.observation.flatten_batch(list(info["final_obs"][ended]))
-            self._read_flags(info["final_info"], ended & ~terminated, flags)
-        rewards = np.where(real & wanted, rewards, 0.0)
-        return Step(rewards, terminated, ended, rows, flags, real & wanted)
+            self._resetting = done
+        elif same_step and done.any():
+            rows, masks = rows.copy(), masks.copy()
+            rows[done] = self.spec.observation.flatten_batch(list(info["final_obs"][done]))
+            self._read_masks(info["final_info"], done & ~terminated, masks)
+        add_vector_info(self.info_means, info, valid & ~done, False)
+        add_vector_info(self.info_means, info.get("final_info", info), valid & done, True)
+        rewards = np.where(valid & wanted, rewards, 0.0)
+        return Step(rewards, terminated, done, rows, masks, valid & wanted)
 
-    def _see(self, observations: Any, info: dict[str, Any], choosing: np.ndarray) -> None:
+    def _observe(self, observations: Any, info: dict[str, Any], choosing: np.ndarray) -> None:
         self.observations = self.spec.observation.flatten_batch(observations).copy()
-        self.flags = self.flags.copy()
-        self._read_flags(info, choosing, self.flags)
+        self.masks = self.masks.copy()
+        self._read_masks(info, choosing, self.masks)
 
-    def _read_flags(self, info: dict[str, Any], choosing: np.ndarray, flags: np.ndarray) -> None:
+    def _read_masks(self, info: dict[str, Any], choosing: np.ndarray, masks: np.ndarray) -> None:
         if self.spec.masked or "action_mask" in info:
             given = info.get("_action_mask", np.full(self.count, "action_mask" in info))
             for index in np.flatnonzero(choosing):
                 one = {"action_mask": info["action_mask"][index]} if given[index] else {}
-                flags[index] = self._flags_of(one)
+                masks[index] = self._mask_of(one)

@@ -19,4 +19,5 @@ class AdditiveQ(Branched, QFunction):
         return self.grid.split(self.head(self.trunk(features).float()))
 
     def value(self, outputs: Tensor, choice: Tensor) -> Tensor:
+        """Q(s, a) = sum_d Q_d(s, a_d): `[B, N, n]` and `[B, N]` to `[B, 1]`."""
         return chosen(outputs, choice).sum(1, keepdim=True)

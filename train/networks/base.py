@@ -68,7 +68,7 @@ class Branched(Network):
         return self.grid.nearest(action)
 
     def margins(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
-        return lead(self.grid.allowed_only(outputs, mask))
+        return top_two_gap(self.grid.allowed_only(outputs, mask))
 
 
 def chosen(scores: Tensor, choice: Tensor) -> Tensor:
@@ -76,7 +76,7 @@ def chosen(scores: Tensor, choice: Tensor) -> Tensor:
     return scores.gather(2, choice.unsqueeze(2)).squeeze(2)
 
 
-def lead(scores: Tensor) -> Tensor:
-    """The best score less the second best, over the last axis."""
+def top_two_gap(scores: Tensor) -> Tensor:
+    """The best score minus the second best, over the last axis."""
     top = nn.functional.pad(scores, (0, 1), value=-torch.inf).topk(2).values
     return top[..., 0] - top[..., 1]

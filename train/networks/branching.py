@@ -20,18 +20,23 @@ class BranchingQ(Branched, QFunction):
         self.trunk_gradient = 1 / (grid.branches + 1) if config.scale_trunk_gradient else None
 
     def forward(self, features: Tensor) -> Tensor:
+        """Equation 1: Q_d(s, a) = V(s) + A_d(s, a) - mean_a' A_d(s, a'), as `[B, N, n]`.
+
+        Equation 5, where it is on, scales the gradient that enters the trunk by 1 / (N + 1).
+        """
         shared = self.trunk(features)
         if self.trunk_gradient and shared.requires_grad:
-            shared.register_hook(lambda gradient: gradient * self.trunk_gradient)  # equation 5
+            shared.register_hook(lambda gradient: gradient * self.trunk_gradient)
         value, advantages = self.heads(shared)
-        return value.unsqueeze(2) + advantages  # equation 1
+        return value.unsqueeze(2) + advantages
 
     def value(self, outputs: Tensor, choice: Tensor) -> Tensor:
         values = chosen(outputs, choice)
         return values if self.branch_loss else values.mean(1, keepdim=True)
 
     def bootstrap(self, values: Tensor) -> Tensor:
-        return values.mean(1, keepdim=True)  # the mean in equation 2
+        """The mean over branches in equation 2: `[B, columns]` to `[B, 1]`."""
+        return values.mean(1, keepdim=True)
 
 
 def ordered_branches(spec: Spec) -> list[bool]:

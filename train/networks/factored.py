@@ -9,10 +9,8 @@ from bdq.errors import ConfigError
 from bdq.spec import Spec
 from bdq.train.config import Config
 
-from .base import Branched, lead
+from .base import Branched, top_two_gap
 from .layers import HEAD_GAIN, Linear, trunk
-
-CHILD_HIDDEN = 64
 
 
 class FactoredPolicy(Branched):
@@ -27,13 +25,14 @@ class FactoredPolicy(Branched):
                 f"edges name branch {max(order)}, and the last is {grid.branches - 1}"
             )
         self.parents = {child: parents[child] for child in order if child in parents}
+        self.child_hidden = config.constants.child_hidden
         self.trunk = trunk(inputs, config)
         self.head = Linear(config.hidden[-1], grid.total, HEAD_GAIN)
         self.shifts = nn.ModuleList(
             nn.Sequential(
-                Linear(config.hidden[-1] + len(its) * grid.width, CHILD_HIDDEN),
+                Linear(config.hidden[-1] + len(its) * grid.width, self.child_hidden),
                 nn.ReLU(),
-                Linear(CHILD_HIDDEN, grid.width, HEAD_GAIN),
+                Linear(self.child_hidden, grid.width, HEAD_GAIN),
             )
             for its in self.parents.values()
         )
@@ -53,7 +52,8 @@ class FactoredPolicy(Branched):
         for (child, parents), shift in zip(self.parents.items(), self.shifts, strict=True):
             taken = [branches[p].argmax(1) if choice is None else choice[:, p] for p in parents]
             # Scaled to weigh about as much as the features beside them.
-            one_hots = [(index.unsqueeze(1) == bins).float() * CHILD_HIDDEN**0.5 for index in taken]
+            scale = self.child_hidden**0.5
+            one_hots = [(index.unsqueeze(1) == bins).float() * scale for index in taken]
             branches[child] = branches[child] + shift(
                 torch.cat([outputs[:, grid.total :], *one_hots], 1)
             )
@@ -63,7 +63,7 @@ class FactoredPolicy(Branched):
         return self.logits(outputs, mask).argmax(2)
 
     def margins(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
-        margins = lead(self.logits(outputs, mask))
+        margins = top_two_gap(self.logits(outputs, mask))
         for child, parents in self.parents.items():  # a tie in a parent can change its child
             margins[:, child] = margins[:, [child, *parents]].amin(1)
         return margins

@@ -6,11 +6,9 @@ from torch import Tensor, nn
 
 from bdq.layout import MIN_IMAGE_SIDE, Layout
 
-CLIP = 10.0  # standard deviations
-
 
 def nan_unless_finite(x: Tensor) -> Tensor:
-    """`[B, 1]`: 0 for a finite row and NaN for any other, in a form that optimisers keep."""
+    """`[B, 1]`: 0 for a finite row and NaN for any other, in a form that graph optimisers keep."""
     return (x - x).flatten(1).sum(1, keepdim=True)
 
 
@@ -27,7 +25,7 @@ class Features(nn.Module):
     columns: Tensor
     categories: Tensor
 
-    def __init__(self, layout: Layout, normalize: bool) -> None:
+    def __init__(self, layout: Layout, normalize: bool, clip: float) -> None:
         super().__init__()
         measured: list[int] = []
         columns: list[int] = []
@@ -41,7 +39,7 @@ class Features(nn.Module):
                 choices = range(int(low), int(high) + 1)
                 columns += [column] * len(choices)
                 categories += choices
-        self.normalize = normalize
+        self.normalize, self.clip = normalize, clip
         self.shape: tuple[int, ...] = (len(measured) + len(columns),)
         self.categorical = layout.size - len(measured)
         self.register_buffer("mean", torch.zeros(len(measured)))
@@ -58,26 +56,26 @@ class Features(nn.Module):
         measured = self._normalized(observation.index_select(1, self.measured))
         return torch.cat([measured, self._one_hot(observation)], 1)
 
-    def flaw(self, observation: Tensor) -> Tensor:
+    def invalid_marker(self, observation: Tensor) -> Tensor:
         """`[B, 1]`: NaN where a value is not finite or is not one of its categories, else 0."""
-        flaw = nan_unless_finite(observation)  # before any clip can hide an infinity
+        marker = nan_unless_finite(observation)  # before any clip can hide an infinity
         if self.categorical:
             matches = self._one_hot(observation).sum(1, keepdim=True)
-            return flaw + nan_unless(matches == self.categorical)
-        return flaw
+            return marker + nan_unless(matches == self.categorical)
+        return marker
 
-    def fit(self, mean: np.ndarray, spread: np.ndarray) -> None:
+    def fit(self, mean: np.ndarray, std: np.ndarray) -> None:
         """Take the statistics of the flat observations. A constant value is ignored."""
         measured = self.measured.cpu().numpy()
-        mean, spread = mean[measured], spread[measured]
-        varies = spread > np.maximum(1e-9 * np.abs(mean), 1e-37)
+        mean, std = mean[measured], std[measured]
+        varies = std > np.maximum(1e-9 * np.abs(mean), 1e-37)
         self.mean.copy_(torch.from_numpy(mean))
-        self.scale.copy_(
-            torch.from_numpy(np.divide(1, spread, np.zeros_like(spread), where=varies))
-        )
+        self.scale.copy_(torch.from_numpy(np.divide(1, std, np.zeros_like(std), where=varies)))
 
     def _normalized(self, x: Tensor) -> Tensor:
-        return (x - self.mean).mul_(self.scale).clamp_(-CLIP, CLIP) if self.normalize else x
+        if not self.normalize:
+            return x
+        return (x - self.mean).mul_(self.scale).clamp_(-self.clip, self.clip)
 
     def _one_hot(self, observation: Tensor) -> Tensor:
         return (observation.index_select(1, self.columns) == self.categories).float()
@@ -97,9 +95,9 @@ class Pixels(nn.Module):
     def forward(self, observation: Tensor) -> Tensor:
         return observation.permute(self.axes).reshape(-1, *self.shape).float().div_(255)
 
-    def flaw(self, observation: Tensor) -> Tensor:
+    def invalid_marker(self, observation: Tensor) -> Tensor:
         """Every image is valid."""
         return torch.zeros(observation.shape[0], 1, device=observation.device)
 
-    def fit(self, mean: np.ndarray, spread: np.ndarray) -> None:
+    def fit(self, mean: np.ndarray, std: np.ndarray) -> None:
         """Pixels have a fixed range."""

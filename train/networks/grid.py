@@ -8,7 +8,7 @@ class Grid(nn.Module):
     table: Tensor  # every bin's value, branch after branch
     starts: Tensor  # where each branch begins in the table
     places: Tensor  # [N, n] places in the table; padding repeats the branch's last bin
-    real: Tensor  # [N, n] false for padding
+    valid: Tensor  # [N, n] false for padding
     shares: Tensor  # [N, 1, n] weights of a mean over each branch's real bins
 
     def __init__(self, bins: tuple[tuple[float, ...], ...]) -> None:
@@ -24,7 +24,7 @@ class Grid(nn.Module):
             "table": torch.tensor([value for values in bins for value in values]).float(),
             "starts": starts[:, 0],
             "places": starts + column.minimum(counts - 1),
-            "real": column < counts,
+            "valid": column < counts,
             "shares": ((column < counts) / counts)[:, None],
         }
         for name, buffer in buffers.items():
@@ -44,7 +44,7 @@ class Grid(nn.Module):
         """With minus infinity for padding and for what the mask forbids."""
         if mask is not None:
             scores = torch.where(self.split(mask), scores, -torch.inf)
-        return torch.where(self.real, scores, -torch.inf) if self.padded else scores
+        return torch.where(self.valid, scores, -torch.inf) if self.padded else scores
 
     def leaves_a_choice(self, mask: Tensor) -> Tensor:
         """`[B, 1]`: whether the mask allows a bin in every branch."""
@@ -56,5 +56,5 @@ class Grid(nn.Module):
     def nearest(self, actions: Tensor) -> Tensor:
         """The index of each value's nearest bin."""
         bins = self.table[self.places].double()
-        borders = torch.where(self.real[:, 1:], (bins[:, :-1] + bins[:, 1:]) / 2, torch.inf)
+        borders = torch.where(self.valid[:, 1:], (bins[:, :-1] + bins[:, 1:]) / 2, torch.inf)
         return torch.searchsorted(borders, actions.double().T.contiguous()).T

@@ -9,33 +9,33 @@ from bdq.train.config import Config
 from .grid import Grid
 from .layers import HEAD_GAIN, GroupedLinear, Linear
 
-DETAIL = 0.3  # how much more slowly a bin departs from its neighbours than they move together
-
 
 def dueling_heads(grid: Grid, config: Config, ordered: list[bool]) -> nn.Module:
     """From the trunk to V `[B, 1]` and to A `[B, N, n]` less each branch's mean.
 
-    Both are float32: V is large beside the differences that matter.
+    Both are float32, because V is large compared with the differences between advantages.
     """
     if config.head_hidden:
         return HiddenHeads(config.hidden[-1], config.head_hidden, grid)
     if config.knots and any(ordered):
-        return SmoothHeads(config.hidden[-1], grid, config.knots, ordered)
+        detail = config.constants.bin_detail
+        return SmoothHeads(config.hidden[-1], grid, config.knots, detail, ordered)
     return LinearHeads(config.hidden[-1], grid)
 
 
 class LinearHeads(nn.Module):
-    """One product gives V, then every bin's advantage, then any `more` outputs."""
+    """One linear layer gives V, then every bin's advantage, then `extra` more outputs."""
 
-    def __init__(self, inputs: int, grid: Grid, more: int = 0) -> None:
+    def __init__(self, inputs: int, grid: Grid, extra: int = 0) -> None:
         super().__init__()
-        self.grid, self.sizes = grid, [1, grid.total, more]
+        self.grid, self.sizes = grid, [1, grid.total, extra]
         self.outputs = Linear(inputs, sum(self.sizes), HEAD_GAIN)
 
     def forward(self, shared: Tensor) -> tuple[Tensor, Tensor]:
         layer, grid = self.outputs, self.grid
-        # Mixing is linear, so it can be done on the weights in place of the outputs. That is less
-        # work in a large batch. A file does it only once, but would then multiply the padding too.
+        # Smoothing and centring are linear, so they can be applied to the weights instead of the
+        # outputs, which is less work for a large batch. onnxruntime does it once, on loading,
+        # but with unequal branches every step would then compute the padding too.
         exporting = torch.compiler.is_exporting()
         if (not grid.padded) if exporting else len(shared) > layer.in_features:
             rows = self._mixed(torch.cat([layer.weight, layer.bias[:, None]], 1))
@@ -47,37 +47,43 @@ class LinearHeads(nn.Module):
         return value, advantages.reshape(-1, grid.branches, grid.width)
 
     def _mixed(self, rows: Tensor) -> Tensor:
-        """From a row for each of the layer's outputs, V's row and each bin's centred one."""
-        value, own, more = rows.split(self.sizes)
-        advantages = self._advantages(self.grid.split(own.T).permute(1, 2, 0), more)
+        """Smooth and centre: `[layer outputs, any]` to `[1 + N * n, any]`, with V first."""
+        value, own, extra = rows.split(self.sizes)
+        advantages = self._advantages(self.grid.split(own.T).permute(1, 2, 0), extra)
         return torch.cat([value, self.grid.centred(advantages).flatten(0, 1)])
 
-    def _advantages(self, own: Tensor, more: Tensor) -> Tensor:
+    def _advantages(self, own: Tensor, extra: Tensor) -> Tensor:
         return own
 
 
 class SmoothHeads(LinearHeads):
-    """Neighbouring bins learn together: a line through a few knots, plus each bin's own detail."""
+    """Neighbouring bins learn together: A(bin) = line(bin) + detail * (the bin's own output).
+
+    The line is piecewise linear. Its knots, the points where it may bend, are evenly spaced over a
+    branch's bins, and the layer has one more output for each.
+    """
 
     blend: Tensor
     detail: Tensor
 
-    def __init__(self, inputs: int, grid: Grid, knots: int, ordered: list[bool]) -> None:
+    def __init__(
+        self, inputs: int, grid: Grid, knots: int, detail: float, ordered: list[bool]
+    ) -> None:
         super().__init__(inputs, grid, grid.branches * knots)
         counts = torch.tensor(grid.counts)[:, None, None]
         smooth = torch.tensor(ordered)[:, None, None] & (counts > knots)
         places = torch.arange(grid.width) * (knots - 1) / (counts - 1).clamp(min=1)
         blend = (1 - (places.mT - torch.arange(knots)).abs()).clamp(min=0) * smooth
         self.register_buffer("blend", blend, persistent=False)  # [N, n, knots]
-        self.register_buffer("detail", torch.where(smooth, DETAIL, 1.0), persistent=False)
+        self.register_buffer("detail", torch.where(smooth, detail, 1.0), persistent=False)
 
-    def _advantages(self, own: Tensor, more: Tensor) -> Tensor:
-        lines = self.blend.bmm(more.unflatten(0, (self.grid.branches, -1)))
+    def _advantages(self, own: Tensor, extra: Tensor) -> Tensor:
+        lines = self.blend.bmm(extra.unflatten(0, (self.grid.branches, -1)))
         return lines.addcmul(own, self.detail)
 
 
 class HiddenHeads(nn.Module):
-    """Each head has a hidden layer of its own. One product computes all of those."""
+    """Each head has a hidden layer of its own. One matrix multiplication computes them all."""
 
     def __init__(self, inputs: int, width: int, grid: Grid) -> None:
         super().__init__()

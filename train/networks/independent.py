@@ -11,7 +11,7 @@ from .layers import HEAD_GAIN, GroupedLinear, encoder, stack
 
 
 class IndependentQ(Branched, QFunction):
-    """The networks share no weight, but each layer of all of them is one batched product."""
+    """The networks share no weight, but each layer of all of them is one batched multiplication."""
 
     def __init__(self, inputs: tuple[int, ...], spec: Spec, config: Config) -> None:
         super().__init__(spec)

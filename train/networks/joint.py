@@ -10,7 +10,7 @@ from bdq.errors import ConfigError
 from bdq.spec import Spec
 from bdq.train.config import Config
 
-from .base import Branched, QFunction, lead
+from .base import Branched, QFunction, top_two_gap
 from .layers import HEAD_GAIN, Linear, stack, trunk
 
 MOST_OUTPUTS = 250_000  # each pass over 512 rows then makes arrays of half a gigabyte
@@ -59,7 +59,7 @@ class JointQ(Branched, QFunction):
         return base + ((hidden * weights).sum(1) + biases).unsqueeze(1)
 
     def margins(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
-        return lead(self._allowed_only(outputs, mask)).unsqueeze(1)
+        return top_two_gap(self._allowed_only(outputs, mask)).unsqueeze(1)
 
     def _streams(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """V less the mean advantage, and what the advantages are a linear function of."""

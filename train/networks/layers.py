@@ -25,7 +25,7 @@ class Linear(nn.Linear):
 
 
 class GroupedLinear(nn.Module):
-    """Separate linear layers in one batched product: `[groups, B, in]` to `[groups, B, out]`."""
+    """Separate linear layers, computed together: `[groups, B, in]` to `[groups, B, out]`."""
 
     def __init__(self, groups: int, inputs: int, outputs: int, gain: float = 1.0) -> None:
         super().__init__()

@@ -1,17 +1,23 @@
 """One module from raw observation to action. Exploring, evaluating and exporting all run it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pkgutil import resolve_name
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from bdq.actor import Actor, refuse_nan
 from bdq.spec import Spec
+from bdq.train.config import Config
+from bdq.train.config.algorithms import ALGORITHMS
 
 from .base import Network
 from .features import Features, Pixels, nan_unless, nan_unless_finite
 
 
-class Stored(nn.Module):
+class Checkpointed(nn.Module):
     """A module that goes into a checkpoint, as arrays."""
 
     def state(self) -> dict[str, np.ndarray]:
@@ -21,7 +27,7 @@ class Stored(nn.Module):
         self.load_state_dict({name: torch.from_numpy(array) for name, array in state.items()})
 
 
-class Policy(Stored):
+class Policy(Checkpointed):
     def __init__(self, features: Features | Pixels, network: Network) -> None:
         super().__init__()
         self.features = features
@@ -35,23 +41,38 @@ class Policy(Stored):
         """The action and, if it has bins, their indices. A row with no action is NaN and -1."""
         outputs = self.network(self.features(observation))
         choice = self.network.greedy(outputs, mask)
-        flaw = self.flaw(observation, mask) + nan_unless_finite(outputs)
-        action = self.network.action(choice) + flaw
+        marker = self.invalid_marker(observation, mask) + nan_unless_finite(outputs)
+        action = self.network.action(choice) + marker
         if self.network.grid is None:
             return (action,)
-        return action, torch.where(flaw == 0, choice, -1)
+        return action, torch.where(marker == 0, choice, -1)
 
-    def flaw(self, observation: Tensor, mask: Tensor | None = None) -> Tensor:
+    def invalid_marker(self, observation: Tensor, mask: Tensor | None = None) -> Tensor:
         """`[B, 1]`: NaN for an input that has no right action, else 0."""
-        flaw = self.features.flaw(observation)
+        marker = self.features.invalid_marker(observation)
         if mask is None or self.network.grid is None:
-            return flaw
-        return flaw + nan_unless(self.network.grid.leaves_a_choice(mask))
+            return marker
+        return marker + nan_unless(self.network.grid.leaves_a_choice(mask))
 
     def tensors(self, observations: np.ndarray, masks: np.ndarray | None) -> tuple[Tensor, ...]:
         """Arrays as the arguments of `forward`."""
         device = self.device
         return tuple(torch.tensor(x, device=device) for x in (observations, masks) if x is not None)
+
+
+def build_policy(spec: Spec, config: Config) -> Policy:
+    layout, clip = spec.observation, config.constants.observation_clip
+    features = Pixels(layout) if layout.is_image else Features(layout, config.normalize, clip)
+    network = resolve_name(f"{__package__}.{ALGORITHMS[config.algo].network}")
+    with seeded(config.seed):
+        return Policy(features, network(features.shape, spec, config))
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    with torch.random.fork_rng(devices=[]):  # the caller's generator stays as it was
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 class TorchActor(Actor):

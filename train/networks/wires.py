@@ -6,12 +6,9 @@ from torch import Tensor, nn
 from bdq.spec import Spec
 from bdq.train.config import Config
 
-from .base import QFunction, lead
+from .base import QFunction, top_two_gap
 from .continuous import Continuous
 from .layers import HEAD_GAIN, Linear, trunk
-
-SMOOTHING = 0.1  # c: how much less a wire counts for each unit that it is below the best
-EPSILON = 1e-3
 
 
 class WireFitQ(Continuous, QFunction):
@@ -20,6 +17,8 @@ class WireFitQ(Continuous, QFunction):
     def __init__(self, inputs: tuple[int, ...], spec: Spec, config: Config) -> None:
         super().__init__(spec)
         self.shape = config.wires, 1 + spec.action.size
+        self.smoothing = config.constants.wire_smoothing
+        self.epsilon = config.constants.wire_epsilon
         self.trunk = trunk(inputs, config)
         self.state_value = Linear(config.hidden[-1], 1, HEAD_GAIN)
         self.wires = Linear(config.hidden[-1], self.shape[0] * self.shape[1], HEAD_GAIN)
@@ -36,10 +35,15 @@ class WireFitQ(Continuous, QFunction):
         return outputs[:, :, 1:].gather(1, best.expand(-1, 1, self.shape[1] - 1)).squeeze(1)
 
     def value(self, outputs: Tensor, choice: Tensor) -> Tensor:
+        """Q(s, a) = sum_i w_i q_i / sum_i w_i, with w_i = 1 / (|a - a_i|^2 + c (max q - q_i) + e).
+
+        c is `smoothing` and e is `epsilon`. `choice` is `[B, N]`, and the result `[B, 1]`.
+        """
         values, actions = outputs[:, :, 0], outputs[:, :, 1:]
         distances = (choice.unsqueeze(1) - actions).square().sum(2)
-        weights = 1 / (distances + SMOOTHING * (values.amax(1, keepdim=True) - values) + EPSILON)
+        below_best = values.amax(1, keepdim=True) - values
+        weights = 1 / (distances + self.smoothing * below_best + self.epsilon)
         return (weights * values).sum(1, keepdim=True) / weights.sum(1, keepdim=True)
 
     def margins(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
-        return lead(outputs[:, :, 0]).unsqueeze(1)
+        return top_two_gap(outputs[:, :, 0]).unsqueeze(1)

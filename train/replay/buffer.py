@@ -22,10 +22,10 @@ class Rollout(NamedTuple):
     choices: np.ndarray
     rewards: np.ndarray
     terminated: np.ndarray
-    ended: np.ndarray  # terminated or truncated
+    done: np.ndarray  # terminated or truncated
     next_observations: np.ndarray  # at an episode's end, its true last observation
     next_masks: np.ndarray
-    real: np.ndarray  # false for the reset step of a vector environment
+    valid: np.ndarray  # false for the reset step of a vector environment
 
 
 class Windows(NamedTuple):
@@ -46,7 +46,7 @@ class Replay:
     The row after the newest step, and after an episode's last, holds only that observation and
     has `is_step` false. That one flag keeps a return from crossing a reset or the write point.
 
-    The observations, which are nearly all of it, stay on the device that learns from them.
+    The observations take nearly all of the memory, and stay on the device that learns from them.
     """
 
     def __init__(
@@ -61,14 +61,14 @@ class Replay:
     ) -> None:
         """With `stack`, an observation is that many frames, and only its newest is stored."""
         self.envs = envs
-        shortest = 2 * rollout + 2 + 2 * stack  # so that one rollout never laps itself
+        shortest = 2 * rollout + 2 + 2 * stack  # so that a rollout never overwrites its own start
         self.length = max(-(-size // envs), shortest)
         self.alpha, self._stack = alpha, stack
         rows, layout = self.length * envs, spec.observation
         shape = layout.row_shape[1:] if stack else layout.row_shape
         try:
             # numpy's zeros, unlike torch's, take no memory until they are written.
-            self.seen = torch.from_numpy(np.zeros((rows, *shape), layout.row_dtype)).to(device)
+            self.frames = torch.from_numpy(np.zeros((rows, *shape), layout.row_dtype)).to(device)
             self.arrays = {
                 "masks": np.zeros((rows, spec.mask_size), bool),
                 "choices": np.zeros(
@@ -86,7 +86,7 @@ class Replay:
         except (MemoryError, ValueError):
             raise ConfigError(f"a replay_size of {size:,} does not fit in memory") from None
         self.written = np.zeros(envs, np.int64)  # rows that each environment has moved past
-        self._written_before = self.written  # the newest rollout
+        self._written_before = self.written  # as it was before the newest rollout
         self._tree = SumTree(rows) if alpha else None
         self._top_priority = np.ones(())
 
@@ -95,24 +95,24 @@ class Replay:
         return min(int(self.written.max()) + 1, self.length) * self.envs
 
     def add(self, rollout: Rollout) -> None:
-        real = rollout.real
-        advance = real * (1 + rollout.ended)
+        valid = rollout.valid
+        advance = valid * (1 + rollout.done)
         places = self.written + advance.cumsum(0) - advance
-        lanes = np.arange(self.envs)
-        rows = self._rows(places, lanes)[real]
-        next_rows = self._rows(places + 1, lanes)[real]
+        env_indices = np.arange(self.envs)
+        rows = self._rows(places, env_indices)[valid]
+        next_rows = self._rows(places + 1, env_indices)[valid]
         for to, given in (next_rows, rollout.next_observations), (rows, rollout.observations):
-            kept = (given[:, :, -1] if self._stack else given)[real]
-            self.seen.index_copy_(0, self._index(to), torch.from_numpy(kept).to(self.seen))
+            kept = (given[:, :, -1] if self._stack else given)[valid]
+            self.frames.index_copy_(0, self._index(to), torch.from_numpy(kept).to(self.frames))
         arrays = self.arrays
-        arrays["masks"][next_rows] = rollout.next_masks[real]
+        arrays["masks"][next_rows] = rollout.next_masks[valid]
         for name in ("masks", "choices", "rewards", "terminated"):
-            arrays[name][rows] = getattr(rollout, name)[real]
+            arrays[name][rows] = getattr(rollout, name)[valid]
         arrays["leads_on"][next_rows] = False
         arrays["leads_on"][rows] = True
         if self._stack:  # the oldest steps have just lost their earlier frames
             ahead = self.written + advance.sum(0) + np.arange(self._stack)[:, None]
-            next_rows = np.concatenate([next_rows, self._rows(ahead, lanes).ravel()])
+            next_rows = np.concatenate([next_rows, self._rows(ahead, env_indices).ravel()])
         arrays["is_step"][next_rows] = False
         arrays["is_step"][rows] = True
         if self._tree:
@@ -159,15 +159,16 @@ class Replay:
                 before = (history[0] - self.envs) % (self.length * self.envs)
                 history.insert(0, np.where(self.arrays["leads_on"][before], before, history[0]))
             rows = np.stack(history, -1)
-        return self.seen.index_select(0, self._index(rows.ravel())).unflatten(0, rows.shape)
+        return self.frames.index_select(0, self._index(rows.ravel())).unflatten(0, rows.shape)
 
     def importance_weights(self, rows: np.ndarray, beta: float) -> np.ndarray:
-        """What undoes the bias of prioritised sampling, with the batch's largest weight at 1."""
+        """w = (the batch's least priority / priority)^beta, which corrects the sampling's bias."""
         assert self._tree
         priorities = self._tree.leaves[rows]
         return ((priorities.min() / priorities) ** beta).astype(np.float32)
 
     def prioritise(self, rows: np.ndarray, errors: np.ndarray) -> None:
+        """priority = (error + offset)^alpha."""
         assert self._tree
         priorities = (errors.astype(float) + PRIORITY_OFFSET) ** self.alpha
         self._tree.set(rows, priorities)
@@ -179,7 +180,7 @@ class Replay:
             state["priorities"] = self._tree.leaves[: self.used_rows]
         return {
             **state,
-            "observations": self.seen[: self.used_rows].numpy(force=True),
+            "observations": self.frames[: self.used_rows].numpy(force=True),
             "written": self.written,
             "written_before": self._written_before,
             "top_priority": self._top_priority,
@@ -188,14 +189,14 @@ class Replay:
     def restore(self, state: dict[str, np.ndarray]) -> None:
         self.written, self._top_priority = state["written"], state["top_priority"]
         self._written_before = state["written_before"]
-        self.seen[: self.used_rows] = torch.from_numpy(state["observations"])
+        self.frames[: self.used_rows] = torch.from_numpy(state["observations"])
         for name, array in self.arrays.items():
             array[: self.used_rows] = state[name]
         if self._tree:
             self._tree.set(np.arange(self.used_rows), state["priorities"])
 
-    def _rows(self, places: np.ndarray, lanes: np.ndarray) -> np.ndarray:
-        return places % self.length * self.envs + lanes
+    def _rows(self, places: np.ndarray, env_indices: np.ndarray) -> np.ndarray:
+        return places % self.length * self.envs + env_indices
 
     def _index(self, rows: np.ndarray) -> Tensor:
-        return torch.from_numpy(rows).to(self.seen.device)
+        return torch.from_numpy(rows).to(self.frames.device)

@@ -17,12 +17,12 @@ class Statistics:
         self.low, self.high = np.full(size, np.inf), np.full(size, -np.inf)
 
     def add(self, rollout: Rollout) -> None:
-        count = np.count_nonzero(rollout.real)
+        count = np.count_nonzero(rollout.valid)
         if count and self.mean.size:
-            values = rollout.observations[rollout.real].astype(float)
+            values = rollout.observations[rollout.valid].astype(float)
             np.minimum(self.low, values.min(0), out=self.low)
             np.maximum(self.high, values.max(0), out=self.high)
-            # Chan's merge of two sets' moments keeps a small spread beside a large mean.
+            # Chan's merge of two sets' moments stays exact for a large mean with little variance.
             mean = values.mean(0)
             values -= mean
             shift, share = mean - self.mean, count / (self.steps + count)
@@ -30,18 +30,18 @@ class Statistics:
             self.deviation_squares += shift**2 * self.steps * share
             self.mean += shift * share
         self.steps += count
-        self.episodes += np.count_nonzero(rollout.ended & rollout.real)
-        self.reward_squares += np.square(rollout.rewards[rollout.real], dtype=float).sum()
+        self.episodes += np.count_nonzero(rollout.done & rollout.valid)
+        self.reward_squares += np.square(rollout.rewards[rollout.valid], dtype=float).sum()
 
     @property
-    def spread(self) -> np.ndarray:
+    def std(self) -> np.ndarray:
         return np.sqrt(self.deviation_squares / self.steps)
 
     @property
     def off_centre(self) -> bool:
-        """Whether some value varies too little beside its mean for bfloat16's 8 bits to show."""
-        spread, size = self.spread, np.abs(self.mean)
-        return bool(((spread > 1e-7 * size) & (spread < size / 128)).any())
+        """Whether some value varies so little around its mean that bfloat16 would hide it."""
+        std, size = self.std, np.abs(self.mean)
+        return bool(((std > 1e-7 * size) & (std < size / 128)).any())
 
     def reward_scale(self, value_scale: float, gamma: float) -> float:
         """The factor that brings a typical reward, summed over the horizon, to `value_scale`."""

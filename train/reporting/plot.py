@@ -11,8 +11,9 @@ from matplotlib.ticker import EngFormatter
 
 from bdq.errors import ConfigError
 from bdq.files import replacing
-from bdq.settings import read_toml
 from bdq.train.checkpoint.run_dir import Run
+from bdq.train.config.file import read_settings
+from bdq.train.envs.info import PREFIX
 
 Curve = tuple[Sequence[float], Sequence[float]]
 POINTS = 400
@@ -26,7 +27,9 @@ def plot(
 ) -> None:
     """`y` is a key of metrics.jsonl; by default the return, or the loss for logged data."""
     metrics = [run.metrics() for run in runs]
-    y = y or ("return" if any("return" in row for rows in metrics for row in rows) else "loss")
+    keys = {key for rows in metrics for row in rows for key in row}
+    y = y or ("return" if "return" in keys else "loss")
+    y = PREFIX + y if y not in keys and PREFIX + y in keys else y
     lines: dict[str, list[Curve]] = {}
     for run, rows, label in zip(runs, metrics, _labels(runs), strict=True):
         if not (points := [row for row in rows if y in row]):
@@ -36,7 +39,8 @@ def plot(
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
     draw_curves(axes, lines)
-    axes.set(xlabel=AXIS_NAMES.get(x, x), ylabel=AXIS_NAMES.get(y, y))
+    axes.set_xlabel(AXIS_NAMES.get(x, x))
+    axes.set_ylabel(AXIS_NAMES.get(y, y), parse_math=False)
     legend = axes.legend(axes.lines, [f"{name} (n={len(c)})" for name, c in lines.items()])
     for text in legend.get_texts():
         text.set_parse_math(False)  # a label is the user's text
@@ -67,7 +71,7 @@ def save_figure(figure: Figure, out: Path) -> None:
 
 def _labels(runs: Sequence[Run]) -> list[str]:
     """Each run's task and the settings in which the runs differ."""
-    configs: list[dict[str, Any]] = [read_toml(run.config_file) for run in runs]
+    configs: list[dict[str, Any]] = [read_settings(run.config_file) for run in runs]
     keys = [
         key for key in dict.fromkeys(k for c in configs for k in c) if key not in NOT_A_DIFFERENCE
     ]

@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from bdq.train.checkpoint.run_dir import Run
 from bdq.train.learner import Learner
-from bdq.train.replay.buffer import Rollout
+from bdq.train.means import Means
 
 from .tensorboard import EventFile
 
@@ -31,11 +31,11 @@ class Reporter:
         # Rows past the checkpoint are from steps that were lost. Both files forget them.
         self._metrics.truncate(min(learner.counters.metrics_bytes, self._metrics.tell()))
         self._events = EventFile(run.path / "tensorboard", learner.counters.step)
-        self._running = np.zeros(learner.config.envs)
         self._recent: deque[float] = deque(maxlen=RECENT_EPISODES)
         self._row_at = learner.counters.step, learner.progress
         self._began = learner.counters.step, learner.counters.seconds
-        self._loss: float | None = None
+        self._since_row = Means()
+        self._figures: dict[str, float] = {}  # each one's latest mean
         self._eval_return: float | None = None
         console = Console(stderr=True)
         self._bar = Progress(
@@ -51,18 +51,13 @@ class Reporter:
         self._shown_at = monotonic()
         self._bar.start()
 
-    def note_episodes(self, rollout: Rollout) -> None:
-        totals = self._running + rollout.rewards.cumsum(0)
-        banked = np.zeros_like(self._running)
-        for time, env in zip(*np.nonzero(rollout.ended & rollout.real), strict=True):
-            self._recent.append(totals[time, env] - banked[env])
-            banked[env] = totals[time, env]
-        self._running = totals[-1] - banked
+    def add(self, figures: Means, episode_returns: list[float]) -> None:
+        self._since_row.merge(figures)
+        self._recent.extend(episode_returns)
 
-    def report(self, loss: float | None, evaluation: dict[str, float], final: bool) -> None:
+    def report(self, evaluation: dict[str, float], final: bool) -> None:
         """Write a row and show the progress, each if it is due."""
         step, progress = self._learner.counters.step, self._learner.progress
-        self._loss = self._loss if loss is None else loss
         self._eval_return = evaluation.get("eval_return", self._eval_return)
         due = step - self._row_at[0] >= MOST_STEPS_PER_ROW
         if evaluation or final or due or progress - self._row_at[1] >= 1 / ROWS_PER_RUN:
@@ -85,13 +80,15 @@ class Reporter:
 
     def _write_row(self, evaluation: dict[str, float]) -> None:
         counters = self._learner.counters
+        self._figures |= self._since_row.values()
+        self._since_row = Means()
         row: dict[str, Any] = {
             "step": counters.step,
             "seconds": round(counters.seconds, 3),
             "updates": counters.updates,
             "episodes": int(self._learner.statistics.episodes),
             "return": float(np.mean(self._recent)) if self._recent else None,
-            "loss": self._loss,
+            **{name: float(f"{value:.6g}") for name, value in sorted(self._figures.items())},
             **evaluation,
         }
         row = {name: value for name, value in row.items() if value is not None}

@@ -11,12 +11,12 @@ from typing import Any
 import gymnasium
 
 from bdq.spec import Spec
-from bdq.train.agents.base import Moment
+from bdq.train.agents.base import UpdateContext
 from bdq.train.config import Config
 from bdq.train.envs.vector import EnvGroup
 from bdq.train.learner import Learner
 
-from .collect import Collector, Order
+from .collect import Collector, RolloutRequest
 
 TRIAL_STEPS = 48
 TRIAL_UPDATES = 8
@@ -35,15 +35,14 @@ class _Timed(gymnasium.Wrapper):
 
 def learning_load(env: gymnasium.Env, spec: Spec, config: Config) -> float:
     """The time to learn from a step over the time to simulate it, in a trial that closes `env`."""
-    assert config.steps_per_update
     small = {"envs": 1, "rollout": TRIAL_STEPS, "replay_size": 0}
     trial, timed = Learner(spec, config.model_copy(update=small)), _Timed(env)
     with closing(EnvGroup([timed], spec)) as simulators:
         collector = Collector(simulators, trial.agent.explorer(trial.policy), config.seed, 0, 1)
-        collector.start(Order(TRIAL_STEPS, step=0, progress=0, warming_up=True, seed=0))
-    trial.absorb(collector.finish())
-    moment = Moment(learning_rate=0, step=0, updates=0, reward_scale=1)
-    arguments = trial.replay, TRIAL_UPDATES, moment, trial.rng
+        collector.start(RolloutRequest(TRIAL_STEPS, step=0, progress=0, warming_up=True, seed=0))
+    trial.add_rollout(collector.finish().rollout)
+    context = UpdateContext(learning_rate=0, step=0, updates=0, reward_scale=1)
+    arguments = trial.replay, TRIAL_UPDATES, context, trial.rng
     # The quickest, since the first also builds torch's kernels.
     learning = min(repeat(lambda: trial.agent.learn(*arguments), number=1, repeat=3))
     return (learning / TRIAL_UPDATES / config.steps_per_update) / (timed.seconds / TRIAL_STEPS)

@@ -18,11 +18,12 @@ from bdq.errors import Error, TrainingError
 from bdq.train.agents.exploration import Explorer
 from bdq.train.envs.make import blamed_on_environment
 from bdq.train.envs.vector import Simulators, Step
+from bdq.train.means import Means
 from bdq.train.networks.policy import Policy
 from bdq.train.replay.buffer import Rollout
 
 
-class Order(NamedTuple):
+class RolloutRequest(NamedTuple):
     """One round of steps."""
 
     length: int  # steps of each environment
@@ -32,9 +33,16 @@ class Order(NamedTuple):
     seed: int
 
 
-class Source(Protocol):
-    def start(self, order: Order) -> None: ...
-    def finish(self) -> Rollout: ...
+class Collected(NamedTuple):
+    rollout: Rollout
+    info_means: Means
+
+
+class Collecting(Protocol):
+    """Between `start` and `finish` the learner is free to run its updates."""
+
+    def start(self, request: RolloutRequest) -> None: ...
+    def finish(self) -> Collected: ...
 
 
 class Collector:
@@ -50,41 +58,48 @@ class Collector:
         with blamed_on_environment("the environment failed to reset", TrainingError):
             simulators.reset(seed + first)
 
-    def start(self, order: Order) -> None:
+    def start(self, request: RolloutRequest) -> None:
         simulators = self._simulators
-        rng = np.random.default_rng([order.seed, self._seed])
-        steps = []
-        with blamed_on_environment(f"stopped after step {order.step:,}", TrainingError):
-            for _ in range(order.length):
-                observations, flags = simulators.observations, simulators.flags
-                actions, choices = self._act(order, rng)
+        rng = np.random.default_rng([request.seed, self._seed])
+        steps, simulators.info_means = [], Means()
+        with blamed_on_environment(f"stopped after step {request.step:,}", TrainingError):
+            for _ in range(request.length):
+                observations, masks = simulators.observations, simulators.masks
+                actions, choices = self._act(request, rng)
                 step = simulators.step(actions)
-                if step.ended.any():
+                if step.done.any():
                     self._check_last_states(step)
-                    simulators.restart(step.ended)
-                steps.append((observations, flags, choices, *step))
+                    simulators.restart(step.done)
+                steps.append((observations, masks, choices, *step))
         self._rollout = Rollout(*map(np.array, zip(*steps, strict=True)))
 
-    def finish(self) -> Rollout:
-        return self._rollout
+    def finish(self) -> Collected:
+        return Collected(self._rollout, self._simulators.info_means)
 
     def close(self) -> None:
         self._simulators.close()
 
-    def _act(self, order: Order, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        observations, masks = self._simulators.observations[self._batch], self._simulators.masks
+    def _act(
+        self, request: RolloutRequest, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        observations, masks = (
+            self._simulators.observations[self._batch],
+            self._simulators.optional_masks,
+        )
         masks = None if masks is None else masks[self._batch]
         actions, choices = self._explorer.explore(
-            observations, masks, order.progress, order.warming_up, rng
+            observations, masks, request.progress, request.warming_up, rng
         )
         return actions[self._ours], choices[self._ours]
 
     def _check_last_states(self, step: Step) -> None:
         """No action is asked for in an episode's last state, so nothing else would check it."""
         policy, spec = self._explorer.policy, self._explorer.spec
-        rows = step.next_observations[step.ended]
-        masks = (step.next_masks | step.terminated[:, None])[step.ended] if spec.masked else None
-        refuse_nan(spec, policy.flaw(*policy.tensors(rows, masks)).numpy(force=True), rows, masks)
+        rows = step.next_observations[step.done]
+        masks = (step.next_masks | step.terminated[:, None])[step.done] if spec.masked else None
+        refuse_nan(
+            spec, policy.invalid_marker(*policy.tensors(rows, masks)).numpy(force=True), rows, masks
+        )
 
 
 class Workers:
@@ -104,15 +119,15 @@ class Workers:
             theirs.close()
             self._processes.append(process)
 
-    def start(self, order: Order) -> None:
+    def start(self, request: RolloutRequest) -> None:
         weights = [weight.numpy(force=True) for weight in self._weights]
         for pipe in self._pipes:
             try:
-                pipe.send((order, weights))
+                pipe.send((request, weights))
             except OSError:
                 self.finish()  # it has gone; this raises what it said last
 
-    def finish(self) -> Rollout:
+    def finish(self) -> Collected:
         parts = []
         for pipe in self._pipes:
             try:
@@ -138,20 +153,24 @@ class Shared:
         """`ours` acts with `copy`, which keeps the weights that `policy` began the round with."""
         self._policy, self._copy, self._ours, self._workers = policy, copy, ours, workers
 
-    def start(self, order: Order) -> None:
-        self._workers.start(order)
+    def start(self, request: RolloutRequest) -> None:
+        self._workers.start(request)
         self._copy.load_state_dict(self._policy.state_dict())
-        self._order = order
+        self._request = request
 
-    def finish(self) -> Rollout:
-        self._ours.start(self._order)
+    def finish(self) -> Collected:
+        self._ours.start(self._request)
         return _joined([self._ours.finish(), self._workers.finish()])
 
 
-def _joined(parts: list[Rollout]) -> Rollout:
+def _joined(parts: list[Collected]) -> Collected:
     if len(parts) == 1:
         return parts[0]
-    return Rollout(*(np.concatenate(arrays, 1) for arrays in zip(*parts, strict=True)))
+    info_means = Means()
+    for part in parts:
+        info_means.merge(part.info_means)
+    columns = zip(*(part.rollout for part in parts), strict=True)
+    return Collected(Rollout(*(np.concatenate(arrays, 1) for arrays in columns)), info_means)
 
 
 def _work(
@@ -168,10 +187,10 @@ def _work(
         try:
             collector = make()
             while True:
-                order, weights = pipe.recv()
+                request, weights = pipe.recv()
                 for target, weight in zip(targets, weights, strict=True):
                     target[...] = weight
-                collector.start(order)
+                collector.start(request)
                 pipe.send(collector.finish())
         except Error as error:
             pipe.send(error)

@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,15 @@ import torch
 
 from bdq.actor import refuse_nan
 from bdq.errors import InputError, needs_extra
-from bdq.train.config import Config
-from bdq.train.config.presets import IMAGES
+from bdq.train.config import Config, Traits
+from bdq.train.config.defaults import UPDATES_PER_ROUND
 from bdq.train.envs.make import blamed_on_environment
 from bdq.train.envs.spaces import spec_of
+from bdq.train.hardware import learner_threads
 from bdq.train.learner import Learner
 from bdq.train.replay.buffer import Rollout
+
+from .base import Feed, Round, Source
 
 with needs_extra("offline"):
     import minari
@@ -23,13 +27,12 @@ with needs_extra("offline"):
 log = logging.getLogger(__name__)
 
 
-class DatasetTask:
-    """Stands where a `Task` does. The whole log goes into the replay, and steps count updates."""
-
-    workers = stacked_frames = 0
+class OfflineSource(Source):
+    """The whole log goes into the replay at the start, and the budget counts updates."""
 
     def __init__(self, config: Config) -> None:
         assert config.dataset
+        self._name = config.dataset
         with blamed_on_environment(f"cannot read the dataset {config.dataset!r}"):
             try:
                 self._dataset = dataset = minari.load_dataset(config.dataset)
@@ -39,22 +42,32 @@ class DatasetTask:
                 raise InputError("it has no steps")
             masked = "action_mask" in (dataset[0].infos or {})
         self.spec = spec_of(dataset.observation_space, dataset.action_space, masked, config)
-        config = config.with_defaults(IMAGES if self.spec.observation.is_image else {})
         rows = int(dataset.total_steps + dataset.total_episodes + 1)
-        pace = {"envs": 1, "rollout": 1, "steps_per_update": 1.0, "warmup": 0, "eval_episodes": 0}
-        self.config = config.model_copy(update={**pace, "replay_size": max(rows, 16)})
+        self.traits = Traits(self.spec.observation.is_image, fixed={"replay_size": max(rows, 16)})
 
-    def prepare(self, learner: Learner) -> None:
+    @contextmanager
+    def open(self, learner: Learner) -> Iterator[Feed]:
+        if not learner.replay.written.any():  # a checkpoint already holds the log
+            self._load(learner)
+        with learner_threads(learner.config, learner.policy):
+            yield Feed(partial(self._train_round, learner))
+
+    def _train_round(self, learner: Learner) -> Round:
+        counters, budget = learner.counters, learner.config.steps
+        updates = min(UPDATES_PER_ROUND, budget - counters.step) if budget else UPDATES_PER_ROUND
+        counters.step += updates
+        return Round(learner.learn(updates), [])
+
+    def _load(self, learner: Learner) -> None:
         """Fill the replay, and say how far the logged actions are from their bins."""
         low, high = self.spec.action_bounds
         errors, returns = [], []
         for episode in self._episodes():
-            with blamed_on_environment(f"episode {episode.id} of {self.config.dataset!r}"):
+            with blamed_on_environment(f"episode {episode.id} of {self._name!r}"):
                 rollout, error = self._rollout(episode, learner)
-            learner.absorb(rollout)
+            learner.add_rollout(rollout)
             errors.append(error / np.where(high > low, high - low, 1))
             returns.append(rollout.rewards.sum())
-        learner.counters.step = 0
         shares = np.concatenate(errors)
         log.info(
             "%d logged steps with a mean return of %.5g; snapping to bins moves an action value "
@@ -62,14 +75,8 @@ class DatasetTask:
             *(len(shares), np.mean(returns), 100 * shares.mean(), 100 * shares.max()),
         )
 
-    def experience(self, learner: Learner, stack: ExitStack) -> None:
-        return None
-
-    def evaluator(self, learner: Learner, stack: ExitStack) -> None:
-        return None
-
     def _episodes(self) -> Iterator[Any]:
-        with blamed_on_environment(f"cannot read the dataset {self.config.dataset!r}"):
+        with blamed_on_environment(f"cannot read the dataset {self._name!r}"):
             yield from (episode for episode in self._dataset if len(episode.rewards))
 
     def _rollout(self, episode: Any, learner: Learner) -> tuple[Rollout, np.ndarray]:
@@ -95,16 +102,22 @@ class DatasetTask:
         if masks is not None:
             masks[-1] |= terminated[-1]  # nothing is chosen in a terminal state
         with torch.no_grad():
-            flaws = policy.flaw(*policy.tensors(observations, masks)).numpy(force=True)
+            markers = policy.invalid_marker(*policy.tensors(observations, masks)).numpy(force=True)
             choices = policy.network.choice(*policy.tensors(actions, None))
             error = np.abs(policy.network.action(choices).numpy(force=True) - actions)
-        refuse_nan(spec, flaws, observations, masks)
+        refuse_nan(spec, markers, observations, masks)
         for field, span in zip(spec.action.fields, spec.action.slices, strict=True):
             if field.kind != "box" and (off := error[:, span].any(1)).any():
                 raise InputError(f"the action of step {off.argmax()} is not in the action space")
 
-        flags = np.zeros((steps + 1, 0), bool) if masks is None else masks
+        mask_rows = np.zeros((steps + 1, 0), bool) if masks is None else masks
         last = np.arange(steps) == steps - 1
-        columns = [observations[:-1], flags[:-1], choices.numpy(force=True), rewards, terminated]
-        columns += [last, observations[1:], flags[1:], np.ones(steps, bool)]
+        columns = [
+            observations[:-1],
+            mask_rows[:-1],
+            choices.numpy(force=True),
+            rewards,
+            terminated,
+        ]
+        columns += [last, observations[1:], mask_rows[1:], np.ones(steps, bool)]
         return Rollout(*(column[:, None] for column in columns)), error

@@ -1,10 +1,10 @@
-"""The environment's side of a run: its spec, its simulators, and where they step."""
+"""Simulators as the source of a run: where they step, and how learning overlaps with them."""
 
 import copy
 import multiprocessing
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any
 
@@ -13,8 +13,7 @@ from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import FrameStackObservation, OrderEnforcing, TimeLimit
 
 from bdq.errors import ConfigError, TrainingError
-from bdq.train.config import Config
-from bdq.train.config.presets import IMAGES, SHORT_EPISODE, SHORT_EPISODES
+from bdq.train.config import Config, Traits
 from bdq.train.envs.make import (
     AnyEnv,
     EnvSource,
@@ -25,22 +24,21 @@ from bdq.train.envs.make import (
     time_limit,
 )
 from bdq.train.evaluate import Evaluation, evaluate
-from bdq.train.hardware import is_large, usable_cores
+from bdq.train.hardware import is_large, learner_threads, usable_cores
 from bdq.train.learner import Learner
 from bdq.train.networks.policy import TorchActor
 
 from .balance import learners_share, learning_load
-from .collect import Collector, Shared, Source, Workers
+from .base import Feed, Source
+from .collect import Collecting, Collector, Shared, Workers
+from .rounds import Rounds
 
-EVALUATION_STEPS = 3_000  # about, in 5 to 50 episodes
 EVALUATION_WIDTH = 10  # environments side by side
 ENVS_PER_WORKER = 4  # at least
 STEPS_WORTH_A_WORKER = 128  # in a round
 
 
-class Task:
-    """Checks the environment. `config` then has all that follows from it filled in."""
-
+class OnlineSource(Source):
     def __init__(self, given: EnvSource | None, config: Config) -> None:
         source = config.env if given is None else given
         if source is None:
@@ -52,27 +50,25 @@ class Task:
             if not self._borrowed:
                 stack.callback(env.close)
             self.spec = examine(env, config)
+        self._vector = isinstance(env, VectorEnv)
+        fixed = {"envs": env.num_envs} if isinstance(env, VectorEnv) else {}
+        if self._borrowed:  # evaluating would interrupt its episodes
+            fixed["eval_episodes"] = 0
+        images = self.spec.observation.is_image
+        frames = _stacked_frames(env) if images else 0
+        self.traits = Traits(images, frames, time_limit(env, config), fixed)
 
-        self.stacked_frames = 0
-        if self.spec.observation.is_image:
-            config = config.with_defaults(IMAGES)
-            self.stacked_frames = _stacked_frames(env)
-        limit = time_limit(env, config)
-        if limit and limit <= SHORT_EPISODE:
-            config = config.with_defaults(SHORT_EPISODES)
-        episodes = 0 if self._borrowed else config.eval_episodes
-        if episodes is None:
-            episodes = int(np.clip(EVALUATION_STEPS // (limit or 300), 5, 50))
-        config = config.paced(env.num_envs if isinstance(env, VectorEnv) else config.envs)
-        self.config = config.model_copy(update={"eval_episodes": episodes})
-        self.workers = 0 if isinstance(env, VectorEnv) else _worker_count(config)
+    @contextmanager
+    def open(self, learner: Learner) -> Iterator[Feed]:
+        workers = 0 if self._vector else worker_count(learner.config)
+        with ExitStack() as stack:
+            stack.enter_context(learner_threads(learner.config, learner.policy, workers))
+            rounds = Rounds(learner, self._collecting(learner, workers, stack))
+            yield Feed(rounds.train, self._evaluator(learner, stack))
 
-    def prepare(self, learner: Learner) -> None:
-        """A new run starts with an empty replay."""
-
-    def experience(self, learner: Learner, stack: ExitStack) -> Source:
-        config, policy = self.config, learner.agent.policy
-        acting = copy.deepcopy(policy).cpu() if self.workers else policy
+    def _collecting(self, learner: Learner, count: int, stack: ExitStack) -> Collecting:
+        config, policy = learner.config, learner.agent.policy
+        acting = copy.deepcopy(policy).cpu() if count else policy
         seed = _seed(config.seed, learner.counters.step, 0)
 
         def collector(envs: np.ndarray) -> Collector:
@@ -80,11 +76,11 @@ class Task:
             explorer = learner.agent.explorer(acting)
             return Collector(simulators, explorer, seed, int(envs[0]), config.envs)
 
-        if not self.workers:
+        if not count:
             alone = collector(np.arange(config.envs))
             return alone if self._borrowed else stack.enter_context(closing(alone))
-        ours, theirs = np.split(np.arange(config.envs), [self._learners_share(learner)])
-        shares = np.array_split(theirs, self.workers)
+        ours, theirs = np.split(np.arange(config.envs), [self._learners_share(learner, count)])
+        shares = np.array_split(theirs, count)
         makers: list[Callable[[], Collector]] = [partial(collector, share) for share in shares]
         workers = stack.enter_context(closing(Workers(policy, acting, makers)))
         if not len(ours):
@@ -92,29 +88,29 @@ class Task:
         # Ours are made after the fork, so that no worker inherits them.
         return Shared(policy, acting, stack.enter_context(closing(collector(ours))), workers)
 
-    def evaluator(self, learner: Learner, stack: ExitStack) -> Callable[[], Evaluation] | None:
-        if not (episodes := self.config.eval_episodes):
+    def _evaluator(self, learner: Learner, stack: ExitStack) -> Callable[[], Evaluation] | None:
+        if self._borrowed or not (episodes := learner.config.eval_episodes):
             return None
         width = min(episodes, EVALUATION_WIDTH)
-        simulators = simulators_of(self._source, self.config, self.spec, width)
+        simulators = simulators_of(self._source, learner.config, self.spec, width)
         stack.enter_context(closing(simulators))
         actor = TorchActor(learner.policy, self.spec)
 
         def evaluator() -> Evaluation:
             doing = f"stopped while evaluating at step {learner.counters.step:,}"
             with blamed_on_environment(doing, TrainingError):
-                return evaluate(actor, simulators, episodes, _seed(self.config.seed, 0, 1))
+                return evaluate(actor, simulators, episodes, _seed(learner.config.seed, 0, 1))
 
         return evaluator
 
-    def _learners_share(self, learner: Learner) -> int:
+    def _learners_share(self, learner: Learner, count: int) -> int:
         if is_large(learner.policy):  # it is busy enough, and its threads would round differently
             return 0
         load = 0.0  # an on-policy agent learns between rounds, not during them
         if not learner.agent.on_policy:
-            env: Any = make_env(self._source, self.config)
-            load = learning_load(env, self.spec, self.config)
-        return learners_share(self.config.envs, self.workers, load)
+            env: Any = make_env(self._source, learner.config)
+            load = learning_load(env, self.spec, learner.config)
+        return learners_share(learner.config.envs, count, load)
 
 
 def _stacked_frames(env: AnyEnv) -> int:
@@ -125,9 +121,9 @@ def _stacked_frames(env: AnyEnv) -> int:
     return getattr(env, "stack_size", 0) if stacked else 0
 
 
-def _worker_count(config: Config) -> int:
+def worker_count(config: Config) -> int:
     can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
-    if not can_fork or config.envs * (config.rollout or 0) < STEPS_WORTH_A_WORKER:
+    if not can_fork or config.envs * config.rollout < STEPS_WORTH_A_WORKER:
         return 0
     return min(usable_cores(config) - 1, config.envs // ENVS_PER_WORKER)
 

@@ -9,7 +9,7 @@ from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt, model_valida
 
 from bdq.errors import ConfigError, suggestion
 from bdq.settings import Settings, read_toml
-from bdq.train.config import Config
+from bdq.train.config import Config, resolve
 
 MOST_TRIALS = 10_000
 
@@ -74,7 +74,7 @@ def read_trials(path: Path) -> list[Trial]:
     for number, (combination, point) in enumerate(itertools.product(combinations, points)):
         varied = combination | point
         settings = {"threads": 1, **shared, **varied}
-        if not Config.resolve({}, settings).env:
+        if not resolve(settings).env:
             raise ConfigError("a sweep needs `env`: it ranks trials by playing in it")
         trials += [Trial(f"{number:03}-seed{s}", varied, {**settings, "seed": s}) for s in seeds]
     return trials

@@ -13,7 +13,6 @@ from bdq.train.agents.returns import clipped_objective
 from bdq.train.config.algorithms import ALGORITHMS
 from bdq.train.envs.vector import EnvGroup
 from bdq.train.evaluate import evaluate
-from bdq.train.networks import wires
 from helpers import config_of, quick_train
 from toys import Copy, Masked, Spot, Toy
 from worked import agent_for, fix, learn, replay_with, target_of
@@ -78,7 +77,7 @@ def test_wire_fitting_interpolates_between_its_wires():
     fix(agent.online.state_value, [0.0])
     fix(agent.online.wires, [3.0, np.arctanh(0.5), 1.0, np.arctanh(-0.5)])
     assert agent.policy(torch.zeros(1, 1))[0].item() == pytest.approx(1.0)
-    best, other = 1 / (0.25 + wires.EPSILON), 1 / (0.25 + wires.SMOOTHING * 2 + wires.EPSILON)
+    best, other = 1 / (0.25 + 1e-3), 1 / (0.25 + 0.1 * 2 + 1e-3)
     value = (3 * best + 1 * other) / (best + other)
     assert learn(agent, replay_with(agent, [0.0], 5.0, True)) == pytest.approx((5 - value) ** 2)
 
@@ -96,10 +95,10 @@ def test_ddpg_bootstraps_from_its_target_actor_and_climbs_its_critic():
     assert agent.policy.network.head.bias.item() == pytest.approx(1e-4, rel=0.01)  # one Adam step
 
 
-def test_the_policy_gradient_sums_log_chances_and_clips_its_objective():
-    agent = agent_for([2, 3], algo="factored-pg", **UNPUBLISHED)
+def test_the_policy_gradient_sums_log_probabilities_and_clips_its_objective():
+    agent = agent_for([2, 3], algo="factored-pg", preset="fast")
     fix(agent.policy.network.head, np.log([1, 3, 1, 1, 2]))
-    chance = agent.log_chance(torch.zeros(1, 1), None, torch.tensor([[1, 2]])).exp()
+    chance = agent.log_prob(torch.zeros(1, 1), None, torch.tensor([[1, 2]])).exp()
     assert chance.item() == pytest.approx(3 / 4 * 2 / 4)
     ratios, advantages = torch.tensor([1.5, 1.5, 0.5]), torch.tensor([2.0, -2.0, -1.0])
     objective = clipped_objective(ratios.log(), advantages, 0.2)
@@ -124,7 +123,7 @@ def test_only_a_parent_edge_can_make_two_random_joints_agree(tmp_path):
         settings = settings_for("factored-pg") | {"edges": edges, "envs": 4, "rollout": 64}
         quick_train(Agree, tmp_path / str(edges), steps=8000, callback=learners.append, **settings)
         pairs = torch.tensor([[0, 0], [0, 1], [1, 0], [1, 1]])
-        return learners[0].agent.log_chance(torch.ones(4, 1), None, pairs).exp().tolist()
+        return learners[0].agent.log_prob(torch.ones(4, 1), None, pairs).exp().tolist()
 
     def pay(p):
         side = p[2] + p[3]

@@ -7,11 +7,12 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from bdq.train.agents import build_agent, build_policy
+from bdq.train.agents import build_agent
 from bdq.train.agents.optimizer import Optimizer
 from bdq.train.agents.returns import lambda_returns, td_loss, td_priorities
+from bdq.train.networks.policy import build_policy
 from helpers import config_of, spec_of
-from worked import SMALL, STATE, agent_for, learn, pin, replay_with, target_of
+from worked import SMALL, START, STATE, agent_for, figures_of, learn, pin, replay_with, target_of
 
 
 def test_equation_1_a_branch_value_is_v_plus_its_centred_advantage():
@@ -71,15 +72,60 @@ def test_the_target_network_is_copied_every_interval():
     assert torch.equal(agent.target.heads.outputs.bias, agent.online.heads.outputs.bias)
 
 
+@pytest.mark.parametrize(("interval", "moves"), [(1, 32), (10, 3)])
+def test_the_target_moves_once_a_round_as_far_as_its_polyak_steps_compound(interval, moves):
+    agent = agent_for([2], target_rate=0.02, target_interval=interval, learning_rate=1e-12)
+    pin(agent.online, 1.0, [0.0, 0.0])
+    pin(agent.target, 0.0, [0.0, 0.0])
+    figures_of(agent, replay_with(agent, [0], 1.0), updates=32)
+    assert agent.target.heads.outputs.bias[0].item() == pytest.approx(1 - 0.98**moves)
+
+
+@pytest.mark.parametrize(("step", "beta"), [(0, 0.4), (1_000_000, 0.7), (9_000_000, 1.0)])
+def test_an_update_weights_each_error_by_its_importance(step, beta):
+    agent = agent_for([2], priority_alpha=1, batch_size=200)
+    pin(agent.online, 0.0, [0.0, 0.0])
+    replay = replay_with(agent, [0], 0.0, terminated=True)  # row 0 has no error
+    replay_with(agent, [0], 3.0, terminated=True, replay=replay)  # row 2 has an error of 3
+    replay.prioritise(np.array([0, 2]), np.array([1.0, 4.0]))
+    share = np.mean(replay.sample(200, 1, np.random.default_rng(0)).rows[0] == 2)
+    figures = agent.learn(replay, 1, START._replace(step=step), np.random.default_rng(0))
+    assert figures["loss"] == pytest.approx(share * (1 / 4) ** beta * 3**2, rel=1e-4)
+
+
+def test_an_update_reports_its_values_errors_and_loss_terms_in_the_rewards_units():
+    agent = agent_for([2], conservatism=0.5)
+    pin(agent.online, 4.0, [0.0, 0.0])
+    replay = replay_with(agent, [0], 5.0, terminated=True)
+    figures = agent.learn(replay, 1, START._replace(reward_scale=2.0), np.random.default_rng(0))
+    terms = {"td_loss": (10 - 4) ** 2, "conservative_loss": 0.5 * np.log(2)}
+    assert figures == pytest.approx(
+        {"loss": sum(terms.values()), **terms, "q_value": 4 / 2, "td_error": 6 / 2}
+    )
+
+
+@pytest.mark.parametrize(
+    ("progress", "warming_up", "epsilon"),
+    [(0, True, 1), (0, False, 0.6), (0.5, False, 0.4), (2, False, 0.2)],
+)
+def test_each_branch_takes_a_random_bin_as_often_as_epsilon_says(progress, warming_up, epsilon):
+    agent = agent_for([4, 4], epsilon=(0.6, 0.2))
+    pin(agent.online, 0.0, [1.0, 0.0, 0.0, 0.0] * 2)
+    states, rng = np.zeros((20_000, 1), np.float32), np.random.default_rng(0)
+    _, choices = agent.explorer(agent.policy).explore(states, None, progress, warming_up, rng)
+    assert (choices != 0).mean(0) == pytest.approx([0.75 * epsilon] * 2, abs=0.01)
+    assert (choices != 0).all(1).mean() == pytest.approx((0.75 * epsilon) ** 2, abs=0.01)
+
+
 @pytest.mark.parametrize("max_norm", [0, 0.5])
 def test_the_optimizer_is_adam_with_each_gradient_tensor_clipped_on_its_own(max_norm):
     torch.manual_seed(0)
     ours, inputs = torch.nn.Conv2d(3, 4, 2), torch.randn(20, 5, 6, 6, 3).movedim(-1, 2)
     theirs = copy.deepcopy(ours)
-    optimizer = Optimizer(ours, max_norm, share=0.1)
+    optimizer = Optimizer(ours, max_norm, factor=0.1)
     reference = torch.optim.Adam(theirs.parameters(), lr=0.01)
     for number, x in enumerate(inputs):  # channels come last, and so they do in the gradient
-        optimizer.descend(number * ours(x).square().mean(), rate=0.1)
+        optimizer.step(number * ours(x).square().mean(), learning_rate=0.1)
         reference.zero_grad()
         (number * theirs(x).square().mean()).backward()
         for weight in theirs.parameters():

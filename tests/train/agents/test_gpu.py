@@ -5,8 +5,9 @@ import torch
 import bdq
 from bdq.export import export
 from bdq.train import resume
-from bdq.train.agents import build_agent, build_policy
+from bdq.train.agents import build_agent
 from bdq.train.config.algorithms import ALGORITHMS, Q_LEARNING
+from bdq.train.networks.policy import build_policy
 from helpers import config_of, quick_train, spec_of
 from toys import Copy
 
@@ -26,8 +27,8 @@ def test_an_update_reads_nothing_back_so_a_graph_can_record_it(settings):
     with torch.device("meta"):
         choices = torch.zeros(8, 2, dtype=torch.long if spec.bins else torch.float32)
         batch = torch.zeros(8, 3), choices, torch.zeros(8, 1), torch.ones(8)
-    loss, priorities = agent._descend(1e-3, *batch)
-    assert (loss.shape, priorities.shape) == ((), (8,))
+    values, loss, *_ = agent._update(1e-3, *batch)
+    assert (loss.shape, values.shape) in [((), (8, 1)), ((), (8, 2))]
 
 
 @needs_a_gpu

@@ -2,22 +2,93 @@ import pytest
 
 import bdq
 from bdq.settings import read_toml
-from bdq.train.config import Config
-from bdq.train.sources.online import Task
+from bdq.train import train
+from bdq.train.config import resolve
+from bdq.train.config.algorithms import ALGORITHMS, ignored_by
+from bdq.train.config.file import overridden, read_chosen
+from bdq.train.sources.online import OnlineSource
 from helpers import config_of, quick_train
+from toys import Copy
 
 
 def test_flags_override_the_file_which_overrides_the_preset():
-    config = Config.resolve(
-        {"preset": "paper", "gamma": 0.5, "bins": 7, "steps": 9}, {"bins": 3, "seconds": 2}
-    )
+    stored = {"preset": "paper", "gamma": 0.5, "bins": 7, "steps": 9}
+    config = resolve(overridden(stored, {"bins": 3, "seconds": 2}))
     assert (config.batch_size, config.gamma, config.bins) == (64, 0.5, 3)
     assert (config.steps, config.seconds) == (None, 2)
 
 
-def test_a_preset_is_not_silently_overridden_by_a_complete_file():
-    with pytest.raises(bdq.ConfigError, match="preset 'fast'"):
-        Config.resolve(config_of().model_dump(), {"preset": "paper"})
+@pytest.fixture(scope="module")
+def short_run(folder):
+    return train("Reacher-v5", folder / "short", steps=16, gamma=0.99, threads=1, progress=False)
+
+
+def test_a_runs_file_lists_every_setting_and_hands_on_only_the_chosen_ones(short_run):
+    listed = read_toml(short_run.config_file)
+    assert (listed["steps_per_update"], listed["trace_decay"], listed["bins"]) == (2, 0, 7)
+    assert not listed.keys() & ignored_by("bdq")
+    chosen = {"env": "Reacher-v5", "algo": "bdq", "steps": 16, "gamma": 0.99, "threads": 1}
+    assert read_chosen(short_run.config_file) == chosen
+
+
+def test_a_short_runs_file_with_a_long_budget_is_a_fresh_long_run(short_run, tmp_path):
+    options = {"steps": 10**6, "progress": False, "callback": lambda x: x.counters.updates > 0}
+    reused = train("Hopper-v5", tmp_path / "a", config=short_run.config_file, **options)
+    fresh = train("Hopper-v5", tmp_path / "b", threads=1, **options)
+    assert reused.snapshot().config == fresh.snapshot().config
+    assert reused.metrics()[-1]["updates"] == fresh.metrics()[-1]["updates"]
+
+
+def test_a_default_that_is_edited_in_a_runs_file_becomes_a_choice(short_run, tmp_path):
+    text = short_run.config_file.read_text().replace("bins = 7", "bins = 9")
+    (tmp_path / "edited.toml").write_text(text)
+    assert read_chosen(tmp_path / "edited.toml")["bins"] == 9
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"algo": "factored-pg", "target_rate": 0.5}, "target_rate .*factored-pg does not read"),
+        ({"algo": "ddpg", "bins": 7}, "bins .*ddpg does not read"),
+        ({"algo": "idq", "knots": 0}, "knots .*it is for bdq"),
+        ({"algo": "ddpg", "dataset": "log-v0"}, "dataset .*bdq, idq, additive-q"),
+        ({"edges": [[0, 1]]}, "edges .*it is for factored-pg"),
+        ({"preset": "paper", "knots": 5}, "knots .*head_hidden is not 0"),
+        ({"preset": "paper", "trace_decay": 0.5}, "trace_decay .*window of 1"),
+        ({"dataset": "log-v0", "envs": 4}, "envs .*simulates nothing"),
+        ({"priority_alpha": 0.5}, "set window to 1"),
+    ],
+)
+def test_a_chosen_setting_that_would_be_ignored_is_refused(settings, message):
+    with pytest.raises(bdq.ConfigError, match=message):
+        resolve(settings)
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_an_algorithm_reads_the_settings_that_it_declares(tmp_path, algo):
+    """Each of its own settings changes what it learns, and it never looks at the others."""
+    changes = {"bins": 3, "bin_power": 1, "replay_size": 16, "window": 2, "target_rate": 1}
+    changes |= {"target_interval": 999, "noise": 0.9, "double_q": algo != "dueling-ddqn"}
+    changes |= {"epsilon": (1, 1), "conservatism": 1, "head_hidden": 4, "knots": 0, "wires": 2}
+    changes |= {"scale_trunk_gradient": True, "branch_loss": True, "edges": [(0, 1)]}
+    small = {"algo": algo, "gamma": 0.9, "rollout": 4, "envs": 4, "eval_episodes": 0}
+
+    def learned(name, forced=(), **settings):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(
+                "bdq.train.launch.resolve",
+                lambda *given, **more: resolve(*given, **more).model_copy(update=dict(forced)),
+            )
+            run = quick_train(Copy, tmp_path / name, steps=200, **small, **settings)
+        return [w.tolist() for w in run.snapshot().policy.network.parameters()]
+
+    plain = learned("plain")
+    for name in ALGORITHMS[algo].reads & changes.keys():
+        assert learned(name, **{name: changes[name]}) != plain, name
+    # Shared code reads these two: every agent has a replay, and Q-learning has the penalty.
+    unread = ignored_by(algo) & changes.keys() - {"replay_size", "conservatism"}
+    others = {name: changes[name] for name in unread}
+    assert learned("others", others) == plain
 
 
 @pytest.mark.parametrize(
@@ -61,7 +132,9 @@ def test_a_utf_16_file_is_named_as_such(tmp_path):
     ],
 )
 def test_short_episodes_get_one_step_targets_unless_a_value_was_chosen(settings, decay):
-    assert Task("Reacher-v5", config_of(**settings)).config.trace_decay == decay
+    assert (
+        resolve(settings, OnlineSource("Reacher-v5", resolve(settings)).traits).trace_decay == decay
+    )
 
 
 def test_arguments_and_wrappers_reach_the_environment(tmp_path):

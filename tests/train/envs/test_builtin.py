@@ -74,5 +74,5 @@ def test_stacked_frames_are_stored_once_and_come_back_exactly(tmp_path):
             assert np.array_equal(stack, seen[stack[-1].tobytes()])
 
     quick_train(lambda: FrameStackObservation(Recorded(), 3), tmp_path, callback=check, **settings)
-    stored = learners[0].replay.seen.numpy()
+    stored = learners[0].replay.frames.numpy()
     assert (stored.shape, stored.dtype) == ((50, 36, 40, 3), np.uint8)

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from bdq.train.agents import build_agent, build_policy
+from bdq.train.agents import build_agent
 from bdq.train.envs.vector import EnvGroup, VectorGroup
+from bdq.train.networks.policy import build_policy
 from bdq.train.replay.buffer import Replay
 from bdq.train.replay.sum_tree import SumTree
-from bdq.train.sources.collect import Collector, Order
+from bdq.train.sources.collect import Collector, RolloutRequest
 from helpers import config_of, spec_of
 from toys import Counter
 
@@ -29,8 +30,8 @@ def collector(mode=None):
 
 
 def collect(source, replay, length):
-    source.start(Order(length, 0, 0.0, True, 0))
-    replay.add(source.finish())
+    source.start(RolloutRequest(length, 0, 0.0, True, 0))
+    replay.add(source.finish().rollout)
 
 
 def check_rows(replay):

@@ -1,0 +1,111 @@
+"""From the settings that a user chose to all of a run's settings. Every default is applied here."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from bdq.errors import ConfigError
+
+from .algorithms import ALGORITHMS, ignored_by
+from .presets import IMAGES, OFFLINE, SHORT_EPISODES
+from .settings import Config
+
+DEFAULT_STEPS = 1_000_000
+DEFAULT_UPDATES = 10_000  # on logged data
+FEWEST_UPDATES = 4_000  # a step budget too short for this many takes fewer steps for each update
+UPDATES_PER_ROUND = 32
+SHORT_EPISODE = 100  # steps
+EVALUATION_STEPS = 3_000  # roughly, in 5 to 50 episodes
+
+# What a run on a log has in place of the settings for simulating. Its replay is one long column.
+WITHOUT_A_SIMULATOR: dict[str, Any] = {
+    "env_args": {},
+    "wrappers": [],
+    "max_episode_steps": None,
+    "eval_episodes": 0,
+    "envs": 1,
+    "steps_per_update": 1.0,
+    "rollout": 1,
+    "warmup": 0,
+    "epsilon": (0.0, 0.0),
+    "noise": 0.0,
+}
+
+
+class Traits(NamedTuple):
+    """What defaults may depend on. An environment's name is deliberately not among them."""
+
+    images: bool = False
+    stacked_frames: int = 0  # in each observation, if it is a stack of the latest frames
+    time_limit: int | None = None
+    fixed: Mapping[str, Any] = {}  # settings that the source decides, such as a vector's `envs`
+
+
+def resolve(
+    chosen: Mapping[str, Any],
+    traits: Traits = Traits(),  # noqa: B008 (it is immutable)
+    inherited: Mapping[str, Any] | None = None,
+) -> Config:
+    """All of a run's settings. Each layer here overrides the ones before it:
+
+    the settings' own defaults, those for the task's traits, those for a log, the algorithm's
+    preset, what `init` hands down, what the user chose, and what the source fixes.
+    """
+    explicit = {**(inherited or {}), **chosen}
+    named = Config.parse(explicit)
+    if (preset := getattr(ALGORITHMS[named.algo], named.preset)) is None:
+        raise ConfigError(f"{named.algo} has no published settings, so it has no preset 'paper'")
+    short = traits.time_limit and traits.time_limit <= SHORT_EPISODE
+    values = {
+        **(IMAGES if traits.images else {}),
+        **(SHORT_EPISODES if short else {}),
+        "eval_episodes": min(max(EVALUATION_STEPS // (traits.time_limit or 300), 5), 50),
+        **(OFFLINE if named.dataset else {}),
+        **preset,
+        **explicit,
+        **(WITHOUT_A_SIMULATOR if named.dataset else {}),
+        **traits.fixed,
+    }
+    config = Config.parse(_with_budget_and_pace(values))
+    _refuse_ignored(named.model_dump(include={*chosen}), config)
+    return config
+
+
+def _with_budget_and_pace(values: dict[str, Any]) -> dict[str, Any]:
+    config = Config.parse(values)
+    steps, steps_per_update = config.steps, config.steps_per_update
+    if not (steps or config.seconds):
+        steps = DEFAULT_UPDATES if config.dataset else DEFAULT_STEPS
+    if steps and "steps_per_update" not in values:
+        steps_per_update = min(max(steps // FEWEST_UPDATES, 2), steps_per_update)
+    rollout = max(1, round(UPDATES_PER_ROUND * steps_per_update / config.envs))
+    return {"rollout": rollout, **values, "steps": steps, "steps_per_update": steps_per_update}
+
+
+def ignored_settings(config: Config) -> dict[str, str]:
+    """The settings that have no effect on this run, each with the reason."""
+    reasons = {}
+    if config.head_hidden:
+        reasons["knots"] = "they are for linear heads, and head_hidden is not 0"
+    if config.window == 1:
+        reasons["trace_decay"] = "a window of 1 gives one-step targets"
+    if config.dataset:
+        names = [*WITHOUT_A_SIMULATOR, "replay_size"]
+        reasons |= dict.fromkeys(names, "a run on a dataset keeps all of it and simulates nothing")
+    for name in ignored_by(config.algo):
+        readers = ", ".join(algo for algo in ALGORITHMS if name in ALGORITHMS[algo].reads)
+        reasons[name] = f"{config.algo} does not read it (it is for {readers})"
+    return reasons
+
+
+def _refuse_ignored(chosen: dict[str, Any], config: Config) -> None:
+    """Without this, a sweep over an ignored setting would rank identical runs."""
+    faults = [
+        f"{name} (--{name.replace('_', '-')}) would be ignored: {reason}"
+        for name, reason in sorted(ignored_settings(config).items())
+        # Switching off what is already off agrees with the run, unless the algorithm has no switch.
+        if chosen.get(name) or (name in chosen and name in ignored_by(config.algo))
+    ]
+    if faults:
+        raise ConfigError("; ".join(faults))
+    if config.priority_alpha and config.window > 1:
+        raise ConfigError("prioritised replay samples single steps: set window to 1")

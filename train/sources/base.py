@@ -1,0 +1,38 @@
+"""What a run asks of its source of experience, whether that is a simulator or a log."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import NamedTuple
+
+from bdq.spec import Spec
+from bdq.train.config import Traits
+from bdq.train.evaluate import Evaluation
+from bdq.train.learner import Learner
+from bdq.train.means import Means
+
+
+class Round(NamedTuple):
+    """What one round of training has to report."""
+
+    figures: Means
+    episode_returns: list[float]  # of the episodes that ended in it
+
+
+class Feed(NamedTuple):
+    """A source that is open for one learner."""
+
+    # Adds any new experience, runs the updates that it earns, and advances the learner's step.
+    train_round: Callable[[], Round]
+    evaluate: Callable[[], Evaluation] | None = None  # None if there is nothing to score on
+
+
+class Source(ABC):
+    """Making one examines the task. The run's defaults and its learner follow from the result."""
+
+    spec: Spec
+    traits: Traits
+
+    @abstractmethod
+    def open(self, learner: Learner) -> AbstractContextManager[Feed]:
+        """Get ready to feed `learner`, which is new or restored from a checkpoint."""
