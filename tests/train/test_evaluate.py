@@ -6,7 +6,7 @@ from bdq.actor import Actor
 from bdq.train.envs.vector import EnvGroup
 from bdq.train.evaluate import evaluate
 from helpers import spec_of
-from toys import Counter
+from toys import Counter, Toy
 
 
 class Swing(Counter):
@@ -22,6 +22,20 @@ class Scripted(Actor):
 
     def act_rows(self, observations, masks):
         return np.float32([[3 - 2 * (time % 2), 5] for (time,) in observations])
+
+
+def test_episode_i_has_seed_plus_i_however_many_play_at_once():
+    class Still(Actor):
+        spec = spec_of(Toy().observation_space, Toy().action_space)
+
+        def act_rows(self, observations, masks):
+            return np.zeros((len(observations), 2), np.float32)
+
+    def returns(width, episodes, seed):
+        group = EnvGroup([Toy() for _ in range(width)], Still.spec)
+        return evaluate(Still(), group, episodes, seed).returns
+
+    assert returns(2, 5, 7) == [returns(1, 1, seed)[0] for seed in range(7, 12)]
 
 
 def test_the_action_jump_is_the_mean_change_as_a_share_of_the_range():

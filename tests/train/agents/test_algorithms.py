@@ -93,6 +93,9 @@ def test_ddpg_bootstraps_from_its_target_actor_and_climbs_its_critic():
     fix(agent.policy.network.head, [0.0])
     assert learn(agent, replay_with(agent, [-1.0], 1.0)) == pytest.approx((1 + 0.9 * 10 - 1) ** 2)
     assert agent.policy.network.head.bias.item() == pytest.approx(1e-4, rel=0.01)  # one Adam step
+    moved = 0.999 * np.arctanh(0.5) + 0.001 * 1e-4
+    assert agent.target_actor.head.bias.item() == pytest.approx(moved, rel=1e-5)
+    assert agent.target_critic.head.weight.item() == pytest.approx(0.999 * 4 + 0.001, rel=1e-5)
 
 
 def test_the_policy_gradient_sums_log_probabilities_and_clips_its_objective():
@@ -103,6 +106,14 @@ def test_the_policy_gradient_sums_log_probabilities_and_clips_its_objective():
     ratios, advantages = torch.tensor([1.5, 1.5, 0.5]), torch.tensor([2.0, -2.0, -1.0])
     objective = clipped_objective(ratios.log(), advantages, 0.2)
     assert objective.item() == pytest.approx((1.2 * 2 - 1.5 * 2 - 0.8) / 3)
+
+
+def test_the_policy_gradient_centres_its_advantages():
+    """One step is its own baseline, so however much it paid, the policy learns nothing from it."""
+    agent = agent_for([2], algo="factored-pg", preset="fast")
+    before = agent.policy.network.head.bias.tolist()
+    learn(agent, replay_with(agent, [1], 5.0, terminated=True))
+    assert agent.policy.network.head.bias.tolist() == before
 
 
 def test_only_a_parent_edge_can_make_two_random_joints_agree(tmp_path):

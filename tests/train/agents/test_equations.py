@@ -160,6 +160,20 @@ def test_lambda_returns_blend_every_length_and_stop_at_an_episodes_end():
     assert returns[[0, 1, 3]].tolist() == [1 + 0.5 * (10 + 12) / 2, 2 + 0.5 * 20, 3 + 0.5 * 40]
 
 
+def test_a_rounds_targets_are_lambda_returns():
+    agent = agent_for([2], window=2, trace_decay=0.5, priority_alpha=0)
+    pin(agent.target, 10.0, [0.0, 0.0])
+    replay = replay_with(agent, [0], 2.0, replay=replay_with(agent, [0], 1.0))
+    targets = agent._with_targets(replay.windows(np.array([0]), 2), START).targets
+    assert targets[:2, 0].tolist() == pytest.approx([1 + 0.9 * (10 + 11) / 2, 2 + 0.9 * 10])
+
+
+def test_observations_are_normalised_and_then_clipped():
+    features = agent_for([2], normalize=True).policy.features
+    features.fit(np.array([5.0]), np.array([2.0]))
+    assert features(torch.tensor([[1.0], [999.0]])).tolist() == [[-2], [10]]
+
+
 def test_a_box_branch_follows_the_line_through_its_knots_and_categories_do_not():
     actions = spaces.Tuple([spaces.Box(-1, 1, (1,)), spaces.Discrete(5)])
     network = agent_for(actions, knots=3).online

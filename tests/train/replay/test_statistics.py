@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from bdq.train.replay.buffer import Rollout
+from bdq.train.replay.statistics import Statistics
+from helpers import spec_of
+from toys import UNIT
+
+
+def statistics_of(observations, rewards=None, episode=10**9, rollout=100):
+    observations = np.float32(observations).reshape(len(observations), 1, -1)
+    rewards = np.ones(len(observations)) if rewards is None else np.array(rewards, float)
+    done = np.arange(1, len(rewards) + 1) % episode == 0
+    space = spaces.Box(-np.inf, np.inf, observations.shape[2:])
+    statistics = Statistics(spec_of(space, UNIT).observation)
+    for start in range(0, len(rewards), rollout):
+        part = slice(start, start + rollout)
+        columns = dict.fromkeys(Rollout._fields) | {"observations": observations[part]}
+        columns |= {"rewards": rewards[part, None], "done": done[part, None]}
+        statistics.add(Rollout(**columns | {"valid": np.ones_like(columns["done"])}))
+    return statistics
+
+
+def test_the_moments_of_drifting_rollouts_are_those_of_all_their_steps():
+    values = np.float32(np.random.default_rng(0).normal(size=(1000, 2)).cumsum(0) + [0, 1e5])
+    statistics = statistics_of(values)
+    assert statistics.mean == pytest.approx(values.mean(0, dtype=float))
+    assert statistics.std == pytest.approx(values.std(0, dtype=float))
+    assert np.array_equal([statistics.low, statistics.high], [values.min(0), values.max(0)])
+
+
+@pytest.mark.parametrize(("episode", "horizon"), [(10**9, 100), (10, 1000 / 101)])
+def test_a_typical_reward_summed_over_the_horizon_is_the_value_scale(episode, horizon):
+    statistics = statistics_of(np.zeros(1000), [3, -3] * 500, episode)
+    assert statistics.reward_scale(7, gamma=0.99) * 3 * horizon == pytest.approx(7)
