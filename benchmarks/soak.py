@@ -1,4 +1,4 @@
-"""Several clients check every action while the server is reloaded, killed and sent rubbish."""
+"""Several clients check every action while the server is reloaded, killed and sent garbage."""
 
 import argparse
 import itertools
@@ -27,11 +27,11 @@ from .policies import policy_file
 
 CLIENTS = 4  # half on the lane, half on gRPC
 TIMEOUT = 0.05
-MOST_SECONDS = 1_800
+MAX_SECONDS = 1_800
 
 
 def mangled(message: bytes, rng: np.random.Generator) -> bytes:
-    """With a few bytes flipped, replaced, added or removed."""
+    """The message with a few bytes flipped, replaced, added or removed."""
     data = bytearray(message)
     for _ in range(rng.integers(1, 4)):
         place, kind = rng.integers(len(data)), rng.integers(3)
@@ -61,7 +61,7 @@ def control(number: int, address: str, files: list[Path], steps: Any, stop: Any,
     out.put(counts)
 
 
-class Mischief:
+class FaultInjector:
     """Each method is one thing that goes wrong in the field."""
 
     def __init__(self, folder: Path, files: list[Path], clients: list[Any]) -> None:
@@ -89,14 +89,14 @@ class Mischief:
     def freeze_client(self) -> None:
         self._freeze(self.clients[self.rng.integers(CLIENTS)].pid)
 
-    def send_rubbish(self) -> None:
+    def send_garbage(self) -> None:
         request = ActRequest(sequence=1, raw_observation=bytes(68)).SerializeToString()
-        rubbish = [mangled(request, self.rng) for _ in range(100)]
+        garbage = [mangled(request, self.rng) for _ in range(100)]
         with grpc.insecure_channel(self.address) as channel, suppress(grpc.RpcError):
-            list(channel.stream_stream("/bdq.v1.Policy/ActStream")(iter(rubbish), timeout=10))
+            list(channel.stream_stream("/bdq.v1.Policy/ActStream")(iter(garbage), timeout=10))
         with socket.socket(socket.AF_UNIX) as lane, suppress(OSError):
             lane.connect(self.address.removeprefix("unix:") + ".lane")
-            lane.sendall(b"".join(map(frame, rubbish)) + self.rng.bytes(50))
+            lane.sendall(b"".join(map(frame, garbage)) + self.rng.bytes(50))
 
     def kill_and_restart(self) -> None:
         assert self.server.process.poll() is None, "the server died by itself"
@@ -115,33 +115,33 @@ def soak(files: list[Path], total: int, pause: float) -> dict[str, Any]:
     context = multiprocessing.get_context("spawn")
     steps, stop, out = context.RawArray("q", CLIENTS), context.RawValue("b"), context.Queue()
     counts, memory, clients = Counter[str](), [], []
-    deadline = time.monotonic() + MOST_SECONDS
+    deadline = time.monotonic() + MAX_SECONDS
     with tempfile.TemporaryDirectory() as folder:
-        mischief = Mischief(Path(folder), files, clients)
+        faults = FaultInjector(Path(folder), files, clients)
         try:
             for number in range(CLIENTS):
-                arguments = number, mischief.address, files, steps, stop, out
+                arguments = number, faults.address, files, steps, stop, out
                 clients.append(context.Process(target=control, args=arguments, daemon=True))
                 clients[-1].start()
             while not all(steps) and time.monotonic() < deadline:
                 time.sleep(0.05)
             while (not memory or sum(steps) < total) and time.monotonic() < deadline:
                 assert all(client.is_alive() for client in clients), "a client died"
-                events = ["reload", "send_rubbish", "freeze_client", "reload_damaged"]
+                events = ["reload", "send_garbage", "freeze_client", "reload_damaged"]
                 early = sum(steps) < total / 3 or not counts
                 for event in [*events, "freeze_server", *["kill_and_restart"] * early]:
                     time.sleep(pause)
-                    getattr(mischief, event)()
+                    getattr(faults, event)()
                     counts[event] += 1
                 if not early:
-                    memory.append(psutil.Process(mischief.server.process.pid).memory_info().rss)
+                    memory.append(psutil.Process(faults.server.process.pid).memory_info().rss)
             stop.value = True
             for _ in clients:
                 counts += out.get(timeout=60)
         finally:
             stop.value = True
-            mischief.server.stop()
-            mischief.log.close()
+            faults.server.stop()
+            faults.log.close()
         failures = Path(folder, "log").read_text().count("Traceback")
     megabytes = [round(size / 1e6, 1) for size in memory]
     return {"wrong": 0, **counts, "tracebacks": failures, "server_megabytes": megabytes}

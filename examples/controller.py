@@ -12,7 +12,7 @@ import numpy as np
 
 import bdq
 
-MOST_MISSES_IN_A_ROW = 50
+MAX_MISSES_IN_A_ROW = 50
 
 
 def main() -> None:
@@ -29,16 +29,16 @@ def main() -> None:
         policy.timeout = period / 2
         for episode in range(arguments.episodes):
             observation, _ = env.reset(seed=episode)
-            total, unfamiliar, missed_in_a_row, ended = 0.0, 0, 0, False
+            total, unfamiliar, missed_in_a_row, done = 0.0, 0, 0, False
             due = time.monotonic()
-            while not ended:
+            while not done:
                 action = policy.act(observation)
                 unfamiliar += bool(policy.last.unfamiliar)
                 missed_in_a_row = missed_in_a_row + 1 if policy.last.fallback else 0
-                if missed_in_a_row > MOST_MISSES_IN_A_ROW:
+                if missed_in_a_row > MAX_MISSES_IN_A_ROW:
                     raise SystemExit("the server is gone: stopping the robot")
                 observation, reward, terminated, truncated, _ = env.step(action)
-                total, ended = total + float(reward), terminated or truncated
+                total, done = total + float(reward), terminated or truncated
                 due += period
                 time.sleep(max(0.0, due - time.monotonic()))
             print(f"return {total:.0f}, {unfamiliar} unfamiliar, {policy.misses} missed so far")

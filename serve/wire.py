@@ -7,11 +7,16 @@ from bdq.errors import ConfigError, ContractError, Error, InputError, LimitError
 # On the direct lane each message follows its length.
 FRAME_HEADER = struct.Struct("<I")
 
+
+class UnknownModelError(ConfigError):
+    """The server has no model with the requested name or version."""
+
+
 # gRPC's status codes.
 INTERNAL, UNAVAILABLE = 13, 14
 _CODE_OF: dict[type[Error], int] = {
     InputError: 3,  # INVALID_ARGUMENT
-    ConfigError: 5,  # NOT_FOUND
+    UnknownModelError: 5,  # NOT_FOUND
     LimitError: 8,  # RESOURCE_EXHAUSTED
     ContractError: 9,  # FAILED_PRECONDITION
     UnavailableError: UNAVAILABLE,

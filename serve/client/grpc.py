@@ -24,8 +24,8 @@ from .sockets import Dialer, Link, time_left
 
 PREFIX = struct.Struct(">BI")  # before each message: whether it is compressed, and its length
 WINDOW = 2**24  # bytes that the server may send before we acknowledge any
-TENDING_SECONDS = 2e-4
-MOST_SILENCE = 2.0  # seconds in which a server owes us a reply and sends nothing at all
+KEEPALIVE_READ_SECONDS = 2e-4
+MAX_SILENCE_SECONDS = 2.0  # seconds in which a server owes us a reply and sends nothing at all
 
 
 class GrpcConnection:
@@ -64,9 +64,9 @@ class GrpcConnection:
                     self._h2.send_data(stream, data[:room], end_stream=last and len(data) <= room)
                     data = data[room:]
                 else:
-                    self._trade(deadline)
+                    self._pump(deadline)
             while not (end := self._message_end()):
-                self._trade(deadline)
+                self._pump(deadline)
             reply = bytes(self._inbox[PREFIX.size : end])  # not compressed: we offer no encoding
             del self._inbox[:end]
             return reply
@@ -94,18 +94,18 @@ class GrpcConnection:
         self._h2.send_headers(self._stream, headers.items())
         return self._stream
 
-    def tend(self) -> None:
+    def keepalive(self) -> None:
         """Between calls: answer the server's pings, so that it does not take us for frozen."""
         if self._link is not None:
             # A failure has closed what it broke, and the next call opens that again.
             with suppress(OSError, Error, H2Error):
                 for _ in ("read the pings", "send the answers"):
-                    self._trade(monotonic() + TENDING_SECONDS)
+                    self._pump(monotonic() + KEEPALIVE_READ_SECONDS)
 
     def cancel(self) -> None:
         """Give up the stream, and with it any reply that is still to come."""
         stream, self._stream = self._stream, None
-        if self._asked_at and monotonic() - self._asked_at > MOST_SILENCE:
+        if self._asked_at and monotonic() - self._asked_at > MAX_SILENCE_SECONDS:
             self.close()
         elif stream is not None:
             with suppress(H2Error):  # it has already ended
@@ -123,7 +123,7 @@ class GrpcConnection:
         end = PREFIX.size + PREFIX.unpack_from(self._inbox)[1]
         return end if len(self._inbox) >= end else 0
 
-    def _trade(self, deadline: float) -> None:
+    def _pump(self, deadline: float) -> None:
         """Send what is waiting, then wait for the server and handle what it sent."""
         assert self._link is not None
         time_left(deadline)

@@ -23,7 +23,7 @@ from .sockets import Dialer, File
 
 ACT_STREAM, GET_SPEC = "/bdq.v1.Policy/ActStream", "/bdq.v1.Policy/GetSpec"
 RETRY_SECONDS = 0.01  # between attempts to reach a server that is away
-TEND_SECONDS = 1.0
+KEEPALIVE_SECONDS = 1.0
 
 
 def connect(
@@ -55,14 +55,14 @@ def connect(
     dialer = Dialer(address.removeprefix("grpc://"), ca, cert, key)
     connection = GrpcConnection(dialer)
     try:
-        described = _describe(connection, dialer.address, model, connect_timeout)
-        return Client(dialer, connection, described, model, timeout, fallback, lane)
+        spec_reply = _get_spec(connection, dialer.address, model, connect_timeout)
+        return Client(dialer, connection, spec_reply, model, timeout, fallback, lane)
     except BaseException:
         connection.close()
         raise
 
 
-def _describe(connection: GrpcConnection, address: str, model: str, patience: float) -> SpecReply:
+def _get_spec(connection: GrpcConnection, address: str, model: str, patience: float) -> SpecReply:
     deadline, cause = monotonic() + patience, "no answer"
     request = SpecRequest(model=model).SerializeToString()
     while monotonic() < deadline:
@@ -81,7 +81,7 @@ class Client(Actor):
         self,
         dialer: Dialer,
         connection: GrpcConnection,
-        described: SpecReply,
+        spec_reply: SpecReply,
         model: str,
         timeout: float,
         fallback: Any,
@@ -90,27 +90,29 @@ class Client(Actor):
         self.address = dialer.address
         self.timeout = timeout
         self.model = model
-        self.digest = described.digest  # of the model that answered last
-        self.spec = Spec.from_dict(json.loads(described.spec_json))
-        self._described = described
+        self.digest = spec_reply.digest  # of the model that answered last
+        self.spec = Spec.from_dict(json.loads(spec_reply.spec_json))
+        self._spec_reply = spec_reply
         self._fallback = fallback
         if fallback is not None and not callable(fallback):
             row = self._inside_space(fallback).copy()
             self._fallback = lambda _: self.spec.action.unflatten(row)
         self._sequence = 0
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._pid = os.getpid()
         self._grpc = connection
         self._lane = None
-        if lane and dialer.path and described.lane:
-            self._lane = Lane(dialer.path.with_name(described.lane))
+        if lane and dialer.path and spec_reply.lane:
+            self._lane = Lane(dialer.path.with_name(spec_reply.lane))
         if not self._on_lane():  # now, so that the first step does not pay for it
             connection.open(ACT_STREAM, monotonic() + timeout)
-            connection.tend()
+            connection.keepalive()
         self._closed = threading.Event()
         weakref.finalize(self, self._closed.set)
-        arguments = connection, self._turn, self._closed
-        threading.Thread(target=_tend, args=arguments, name="bdq-keepalive", daemon=True).start()
+        arguments = connection, self._lock, self._closed
+        threading.Thread(
+            target=_keep_alive, args=arguments, name="bdq-keepalive", daemon=True
+        ).start()
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         try:
@@ -127,8 +129,8 @@ class Client(Actor):
         deadline = monotonic() + self.timeout
         if os.getpid() != self._pid:
             raise Error("a connection does not survive a fork: call bdq.connect in this process")
-        check_limit(len(observations), self._described.max_batch, "rows")
-        if not self._turn.acquire(timeout=self.timeout):
+        check_limit(len(observations), self._spec_reply.max_batch, "rows")
+        if not self._lock.acquire(timeout=self.timeout):
             self.misses += 1
             raise DeadlineError(f"another thread held the connection for {self.timeout:g} s")
         try:
@@ -136,11 +138,11 @@ class Client(Actor):
                 raise Error("the connection is closed")
             return self._step(observations, masks, deadline)
         finally:
-            self._turn.release()
+            self._lock.release()
 
     def close(self) -> None:
         if os.getpid() == self._pid:  # in a forked child, the lock may be held for ever
-            with self._turn:
+            with self._lock:
                 self._closed.set()
                 self._drop()
                 self._grpc.close()
@@ -152,12 +154,12 @@ class Client(Actor):
         message = ActRequest(
             sequence=self._sequence,
             model=self.model,
-            contract=self.spec.contract,
+            contract=self._spec_reply.contract,
             batch=len(observations),
             raw_observation=observations.tobytes(),
             raw_mask=None if masks is None else masks.tobytes(),
         ).SerializeToString()
-        check_limit(len(message), self._described.max_message_bytes, "bytes")
+        check_limit(len(message), self._spec_reply.max_message_bytes, "bytes")
         try:
             reply = self._exchange(message, deadline)
             if reply.HasField("error"):
@@ -234,10 +236,10 @@ class Client(Actor):
             self._lane.close()
 
 
-def _tend(connection: GrpcConnection, turn: threading.Lock, closed: threading.Event) -> None:
+def _keep_alive(connection: GrpcConnection, turn: threading.Lock, closed: threading.Event) -> None:
     """Keep the connection alive through pauses between steps."""
-    while not closed.wait(TEND_SECONDS):
-        if connection.idle_for() > TEND_SECONDS / 2 and turn.acquire(blocking=False):
-            connection.tend()
+    while not closed.wait(KEEPALIVE_SECONDS):
+        if connection.idle_for() > KEEPALIVE_SECONDS / 2 and turn.acquire(blocking=False):
+            connection.keepalive()
             turn.release()
     connection.close()

@@ -16,7 +16,7 @@ from bdq.serve.model import Model
 from bdq.serve.wire import code_of
 
 from .metrics import Metrics
-from .models import Catalogue
+from .models import ModelRepository
 from .settings import ServerSettings
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ class Engine:
     def __init__(self, settings: ServerSettings, metrics: Metrics) -> None:
         self.settings = settings
         self.metrics = metrics
-        self.catalogue = Catalogue(settings.models, metrics.reloaded)
+        self.repository = ModelRepository(settings.models, metrics.reloaded)
         self.draining = False
         self._streams: set[asyncio.Task] = set()
         self._between_steps: set[asyncio.Task] = set()
@@ -69,7 +69,7 @@ class Engine:
         self.metrics.refused(via, code.name)
         return code, str(error)
 
-    async def converse(
+    async def serve_stream(
         self,
         read: Callable[[], Awaitable[Any]],
         answer: Answer,
@@ -125,7 +125,7 @@ class Engine:
 
         async def handle(_: Any, context: grpc.aio.ServicerContext) -> None:
             try:
-                await self.converse(context.read, answer, context.write)
+                await self.serve_stream(context.read, answer, context.write)
             except Error as error:
                 await context.abort(*self.refusal(error, via))
 

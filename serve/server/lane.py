@@ -25,7 +25,7 @@ class LaneServer:
     async def serve(self, listener: socket.socket) -> None:
         """Accept connections and drop idle ones, until cancelled."""
         server = await asyncio.start_unix_server(
-            self._converse, sock=listener, limit=READ_BUFFER_BYTES, backlog=socket.SOMAXCONN
+            self._serve_connection, sock=listener, limit=READ_BUFFER_BYTES, backlog=socket.SOMAXCONN
         )
         try:
             while True:
@@ -37,7 +37,9 @@ class LaneServer:
         finally:
             server.close()
 
-    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _serve_connection(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
         async def read() -> bytes:
             (size,) = FRAME_HEADER.unpack(await reader.readexactly(FRAME_HEADER.size))
             check_limit(size, self._engine.settings.max_message_bytes, "bytes")
@@ -52,7 +54,7 @@ class LaneServer:
 
         self._active[writer] = True
         try:
-            await self._engine.converse(read, partial(self._service.step, "lane"), write)
+            await self._engine.serve_stream(read, partial(self._service.step, "lane"), write)
         except Error as error:
             if not (self._engine.draining or writer.is_closing()):
                 writer.write(frame(self._service.refuse(error, "lane")))

@@ -63,7 +63,7 @@ class PrometheusMetrics(Metrics):
         self._reloads.labels(model, result).inc()
 
 
-def offer_metrics(address: str) -> None:
+def start_metrics_server(address: str) -> None:
     """Answer scrapes from a thread, for this process or for all that share a folder."""
     from prometheus_client import REGISTRY, CollectorRegistry, multiprocess, start_http_server
 

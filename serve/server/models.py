@@ -5,17 +5,18 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from bdq.errors import ConfigError, ContractError, Error
+from bdq.errors import ContractError, Error
 from bdq.serve.model import Model, load
+from bdq.serve.wire import UnknownModelError
 
 log = logging.getLogger(__name__)
 WATCH_SECONDS = 0.5
 
 
-class Catalogue:
+class ModelRepository:
     def __init__(self, paths: list[Path], on_reload: Callable[[str, str], None]) -> None:
         self._paths = {path.stem: path for path in paths}
-        self._stamps = {name: _stamp(path) for name, path in self._paths.items()}
+        self._file_versions = {name: _file_version(path) for name, path in self._paths.items()}
         self.models = {name: load(path) for name, path in self._paths.items()}
         self._on_reload = on_reload
         self._reloading = asyncio.Lock()
@@ -27,7 +28,7 @@ class Catalogue:
         if not name and len(self.models) == 1:
             return next(iter(self.models.items()))
         fault = f"no model is named {name[:100]!r}" if name else "the request names no model"
-        raise ConfigError(f"{fault}; the server has {list(self.models)}")
+        raise UnknownModelError(f"{fault}; the server has {list(self.models)}")
 
     async def reload_all(self) -> None:
         for name in self.models:
@@ -37,16 +38,16 @@ class Catalogue:
         while True:
             await asyncio.sleep(WATCH_SECONDS)
             for name, path in self._paths.items():
-                if _stamp(path) != self._stamps[name]:
+                if _file_version(path) != self._file_versions[name]:
                     await self._reload(name)
 
     async def _reload(self, name: str) -> None:
         async with self._reloading:
             path, old = self._paths[name], self.models[name]
-            self._stamps[name] = _stamp(path)
+            self._file_versions[name] = _file_version(path)
             try:
                 new = await asyncio.to_thread(load, path)
-                _check_stands_in(new, old)
+                _check_same_contract(new, old)
             except Error as error:
                 log.error("%r stays at %.12s: %s", name, old.digest, error)
                 self._on_reload(name, "refused")
@@ -56,13 +57,13 @@ class Catalogue:
                 self._on_reload(name, "loaded")
 
 
-def _check_stands_in(new: Model, old: Model) -> None:
+def _check_same_contract(new: Model, old: Model) -> None:
     before = old.spec.contract_terms()
     if changed := [term for term, now in new.spec.contract_terms().items() if now != before[term]]:
         raise ContractError(f"the new file changes the contract ({', '.join(changed)})")
 
 
-def _stamp(path: Path) -> tuple[int, int, int] | None:
+def _file_version(path: Path) -> tuple[int, int, int] | None:
     try:
         status = path.stat()
     except OSError:

@@ -8,9 +8,9 @@ import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from bdq import __version__
-from bdq.errors import ConfigError, InputError
+from bdq.errors import InputError
 from bdq.serve.model import Model
-from bdq.serve.wire import check_limit
+from bdq.serve.wire import UnknownModelError, check_limit
 
 from .engine import Engine, parse, read_rows
 
@@ -74,7 +74,7 @@ class OpenInferenceService:
         wanted = parse(MESSAGES["ModelId"], data)
         try:
             self._find(wanted.name, wanted.version)
-        except ConfigError:
+        except UnknownModelError:
             return _encode("Ready", ready=False)
         return await self._server_ready(data)
 
@@ -151,8 +151,8 @@ class OpenInferenceService:
 
     def _find(self, name: str, version: str) -> tuple[str, Model]:
         if version not in ("", VERSION):
-            raise ConfigError(f"a model has only version {VERSION}, not {version[:100]!r}")
-        return self._engine.catalogue.find(name)
+            raise UnknownModelError(f"a model has only version {VERSION}, not {version[:100]!r}")
+        return self._engine.repository.find(name)
 
 
 def _inputs_of(model: Model) -> dict[str, tuple[str, tuple[int, ...]]]:

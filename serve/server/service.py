@@ -51,7 +51,7 @@ class PolicyService:
         return await self._act(parse(ActRequest, data), "unary")
 
     async def _act(self, request: ActRequest, via: str) -> bytes:
-        name, model = self._engine.catalogue.find(request.model)
+        name, model = self._engine.repository.find(request.model)
         spec, layout = model.spec, model.spec.observation
         if request.contract not in ("", spec.contract):
             raise ContractError(
@@ -79,7 +79,7 @@ class PolicyService:
         return reply.SerializeToString()
 
     async def _get_spec(self, data: bytes) -> bytes:
-        name, model = self._engine.catalogue.find(parse(SpecRequest, data).model)
+        name, model = self._engine.repository.find(parse(SpecRequest, data).model)
         spec, settings = model.spec, self._engine.settings
         low, high = spec.action_bounds
         branches = [

@@ -14,7 +14,7 @@ from bdq.logs import log_to_stderr
 from bdq.serve.addresses import socket_path
 
 from .listeners import Listeners, claim
-from .metrics import SHARED_FOLDER, offer_metrics
+from .metrics import SHARED_FOLDER, start_metrics_server
 from .settings import ServerSettings
 from .worker import run_worker
 
@@ -28,7 +28,7 @@ def serve(settings: ServerSettings, on_ready: Callable[[str], None]) -> None:
 
         def ready() -> None:
             if settings.metrics:
-                offer_metrics(settings.metrics)
+                start_metrics_server(settings.metrics)
             names = [path.stem for path in settings.models]
             log.info("serving %s on %s", ", ".join(map(repr, names)), listeners.address)
             on_ready(listeners.address)
@@ -52,7 +52,7 @@ def _supervise(settings: ServerSettings, listeners: Listeners, ready: Callable[[
     reports = []
     stopping = False
 
-    def pass_on(number: int, _: object = None) -> None:
+    def forward_signal(number: int, _: object = None) -> None:
         nonlocal stopping
         stopping = stopping or number != signal.SIGHUP
         for worker in workers:
@@ -70,7 +70,7 @@ def _supervise(settings: ServerSettings, listeners: Listeners, ready: Callable[[
             reporter.close()
             reports.append(report)
         for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, pass_on)
+            signal.signal(number, forward_signal)
         for report in reports:
             if failure := report.recv():
                 raise Error(failure)
@@ -80,7 +80,7 @@ def _supervise(settings: ServerSettings, listeners: Listeners, ready: Callable[[
         pass  # one died while it was starting
     finally:
         expected = stopping
-        pass_on(signal.SIGTERM)
+        forward_signal(signal.SIGTERM)
         for worker in workers:
             worker.join()
     if not expected:

@@ -54,15 +54,15 @@ async def _run(
     async def reload_when_asked() -> None:
         while await reload.wait():
             reload.clear()
-            await engine.catalogue.reload_all()
+            await engine.repository.reload_all()
 
-    chores = [reload_when_asked()]
+    background = [reload_when_asked()]
     if settings.watch:
-        chores.append(engine.catalogue.watch())
+        background.append(engine.repository.watch())
     if listeners.lane:
-        chores.append(LaneServer(engine, policy).serve(listeners.lane))
+        background.append(LaneServer(engine, policy).serve(listeners.lane))
     async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(chore) for chore in chores]
+        tasks = [group.create_task(job) for job in background]
         ready()
         await stop.wait()
         for task in tasks:

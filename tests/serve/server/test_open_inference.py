@@ -7,7 +7,7 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 import bdq
-import bdq.serve.open_inference  # in one process with tritonclient, whose package has its name
+import bdq.serve.server.open_inference  # it must load in one process with tritonclient
 from bdq.serve.process import ServerProcess
 from helpers import open_channel
 
