@@ -1,7 +1,9 @@
 """What every policy offers, whether it runs in torch, in onnxruntime or on a server."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -19,23 +21,36 @@ class StepInfo(NamedTuple):
 
 
 class Actor(ABC):
-    """Turns what `env.step` gave into what `env.step` takes."""
+    """Turns an observation, as `env.step` returns it, into an action that `env.step` takes."""
 
     spec: Spec
     digest: str | None = None  # of the ONNX file; a run folder has none
-    last = StepInfo()
     misses = 0  # steps that got no action in time; always 0 for a local policy
+
+    @property
+    def last(self) -> StepInfo:
+        """What came with the latest action that this thread asked for."""
+        return getattr(self._per_thread, "last", StepInfo())
+
+    @last.setter
+    def last(self, step: StepInfo) -> None:
+        self._per_thread.last = step
+
+    @cached_property
+    def _per_thread(self) -> threading.local:
+        # `setdefault` is atomic, so two threads that get here together share one object.
+        return vars(self).setdefault("_per_thread", threading.local())
 
     @abstractmethod
     def act_rows(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
-        """Flat observations to finite float32 actions `[batch, branches]`, or an error."""
+        """Return finite float32 actions `[batch, branches]` for flat observations, or raise."""
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The joint action for one observation."""
         spec = self.spec
-        flags = spec.flatten_mask(mask)
+        flat_mask = spec.flatten_mask(mask)
         row = spec.observation.flatten(observation)
-        actions = self.act_rows(row[None], None if flags is None else flags[None])
+        actions = self.act_rows(row[None], None if flat_mask is None else flat_mask[None])
         return spec.action.unflatten(actions[0])
 
     def act_batch(self, observations: Any, mask: Any = None) -> Any:
@@ -67,9 +82,9 @@ class Actor(ABC):
 def refuse_nan(
     spec: Spec, actions: np.ndarray, observations: np.ndarray, masks: np.ndarray | None
 ) -> None:
-    """Raise, with the cause, if the policy marked any row as having no action."""
-    marks = np.isnan(actions[:, 0])  # a policy marks the whole row
-    if np.count_nonzero(marks):
-        row = int(marks.argmax())
+    """Raise, with the cause, if the policy returned NaN for a row that has no right action."""
+    invalid = np.isnan(actions[:, 0])  # a policy fills the whole row with NaN
+    if np.count_nonzero(invalid):
+        row = int(invalid.argmax())
         fault = spec.fault(observations[row], None if masks is None else masks[row])
         raise InputError(f"row {row}: {fault}" if len(actions) > 1 else fault)

@@ -7,15 +7,25 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+from numpy.ma import MaskedArray, is_masked
 
 from .errors import InputError
 
 Path = tuple[str | int, ...]  # Dict keys and Tuple positions, from the root to a leaf
-MIN_IMAGE_SIDE = 36  # the least that the convolutional encoder can take
+MIN_IMAGE_SIDE = 36  # the shortest side that the convolutional encoder can take
 
 
 def name_of(root: str, path: Path) -> str:
     return root + "".join(f"[{key!r}]" for key in path)
+
+
+def refuse_masked_array(name: str, value: Any) -> None:
+    """Raise if numpy masks any of the values, because `np.asarray` would use what is beneath."""
+    if _has_masked_values(value):
+        raise InputError(
+            f"{name} is a numpy masked array with hidden values: say what they should be, "
+            "for example with .filled(0)"
+        )
 
 
 @dataclass(frozen=True)
@@ -117,7 +127,10 @@ class Layout:
                 raise InputError(f"a batch of {self.name}s needs a leading batch axis")
             return self._join(leaves, (len(leaves[0]),))
         if not isinstance(values, Sequence):
-            raise InputError(f"a batch is a list or stacked arrays, not {type(values).__name__}")
+            raise InputError(
+                f"a batch of this policy's {self.name}s is a list of them, or arrays stacked "
+                f"along a first axis in the form of its space, not a {type(values).__name__}"
+            )
         if not values:
             return np.empty((0, *self.row_shape), self.row_dtype)
         columns = zip(*(self._leaves(self._tree, value) for value in values), strict=True)
@@ -165,13 +178,20 @@ class Layout:
         return [leaf for key in keys for leaf in self._leaves(tree[key], value[key], (*path, key))]
 
     def _convert(self, field: Field, value: Any, batch: tuple[int, ...]) -> np.ndarray:
-        """The one place where a caller's numbers become ours, in any byte order or type."""
+        """Check one leaf of a caller's value, and convert it from any byte order or type."""
+        if type(value) is not np.ndarray:
+            refuse_masked_array(name_of(self.name, field.path), value)
         try:
             array = np.asarray(value)
         except (ValueError, TypeError, RuntimeError) as error:
             fault = f"is not an array of numbers: {error}"
         else:
-            if array.dtype.kind not in "fiub":
+            if array.dtype == object and array.size and isinstance(array.flat[0], Mapping):
+                fault = (
+                    f"is a dict of {list(array.flat[0])}, but the policy was trained on an array "
+                    f"of shape {field.shape}: flatten it as the training environment did"
+                )
+            elif array.dtype.kind not in "fiub":
                 fault = f"must hold real numbers, not {array.dtype.name} values"
             elif array.shape != batch + field.shape:
                 fault = f"has shape {array.shape}, expected {batch + field.shape}"
@@ -183,6 +203,12 @@ class Layout:
                 with np.errstate(over="ignore"):  # gives inf, which the policy refuses by name
                     return array.astype(self.row_dtype)
         raise InputError(f"{name_of(self.name, field.path)} {fault}")
+
+
+def _has_masked_values(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return not set(map(type, value)) <= {float, int} and any(map(_has_masked_values, value))
+    return isinstance(value, MaskedArray) and is_masked(value)
 
 
 def _nest(paths: list[tuple[int, Path]]) -> Any:

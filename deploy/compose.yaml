@@ -12,6 +12,7 @@ services:
       - socket:/run/bdq
     network_mode: none
     read_only: true
+    tmpfs: [/tmp]  # several workers share their metrics through files
     cap_drop: [ALL]
     restart: unless-stopped
 

@@ -25,6 +25,10 @@ spec:
           env:
             - {name: BDQ_WATCH, value: "true"}
             - {name: BDQ_METRICS, value: "0.0.0.0:9090"}
+            # These two hold one worker within the memory limit below, whatever its clients send
+            # (docs/deployment.md#memory). Raise the memory limit if you raise them.
+            - {name: BDQ_MAX_MESSAGE_BYTES, value: "1048576"}
+            - {name: BDQ_MAX_BYTES_IN_FLIGHT, value: "16777216"}
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: metrics, containerPort: 9090}
@@ -43,9 +47,12 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: policy, mountPath: /models, readOnly: true}
+            - {name: tmp, mountPath: /tmp}  # several workers share their metrics through files
       volumes:
         - name: policy
           configMap: {name: bdq-policy}
+        - name: tmp
+          emptyDir: {sizeLimit: 64Mi}
 ---
 apiVersion: v1
 kind: Service

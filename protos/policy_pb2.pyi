@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ActRequest(_message.Message):
-    __slots__ = ("sequence", "model", "observation", "raw_observation", "batch", "mask", "raw_mask", "contract")
+    __slots__ = ("sequence", "model", "observation", "raw_observation", "batch", "mask", "raw_mask", "contract", "identify")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
@@ -15,6 +15,7 @@ class ActRequest(_message.Message):
     MASK_FIELD_NUMBER: _ClassVar[int]
     RAW_MASK_FIELD_NUMBER: _ClassVar[int]
     CONTRACT_FIELD_NUMBER: _ClassVar[int]
+    IDENTIFY_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     model: str
     observation: _containers.RepeatedScalarFieldContainer[float]
@@ -23,23 +24,26 @@ class ActRequest(_message.Message):
     mask: _containers.RepeatedScalarFieldContainer[bool]
     raw_mask: bytes
     contract: str
-    def __init__(self, sequence: _Optional[int] = ..., model: _Optional[str] = ..., observation: _Optional[_Iterable[float]] = ..., raw_observation: _Optional[bytes] = ..., batch: _Optional[int] = ..., mask: _Optional[_Iterable[bool]] = ..., raw_mask: _Optional[bytes] = ..., contract: _Optional[str] = ...) -> None: ...
+    identify: bool
+    def __init__(self, sequence: _Optional[int] = ..., model: _Optional[str] = ..., observation: _Optional[_Iterable[float]] = ..., raw_observation: _Optional[bytes] = ..., batch: _Optional[int] = ..., mask: _Optional[_Iterable[bool]] = ..., raw_mask: _Optional[bytes] = ..., contract: _Optional[str] = ..., identify: bool = ...) -> None: ...
 
 class ActReply(_message.Message):
-    __slots__ = ("sequence", "action", "raw_action", "digest", "unfamiliar", "error")
+    __slots__ = ("sequence", "action", "raw_action", "digest", "unfamiliar", "error", "server_id")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     ACTION_FIELD_NUMBER: _ClassVar[int]
     RAW_ACTION_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     UNFAMILIAR_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    SERVER_ID_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     action: _containers.RepeatedScalarFieldContainer[float]
     raw_action: bytes
     digest: str
     unfamiliar: _containers.RepeatedScalarFieldContainer[int]
     error: Refusal
-    def __init__(self, sequence: _Optional[int] = ..., action: _Optional[_Iterable[float]] = ..., raw_action: _Optional[bytes] = ..., digest: _Optional[str] = ..., unfamiliar: _Optional[_Iterable[int]] = ..., error: _Optional[_Union[Refusal, _Mapping]] = ...) -> None: ...
+    server_id: str
+    def __init__(self, sequence: _Optional[int] = ..., action: _Optional[_Iterable[float]] = ..., raw_action: _Optional[bytes] = ..., digest: _Optional[str] = ..., unfamiliar: _Optional[_Iterable[int]] = ..., error: _Optional[_Union[Refusal, _Mapping]] = ..., server_id: _Optional[str] = ...) -> None: ...
 
 class Refusal(_message.Message):
     __slots__ = ("code", "message")
@@ -56,7 +60,7 @@ class SpecRequest(_message.Message):
     def __init__(self, model: _Optional[str] = ...) -> None: ...
 
 class SpecReply(_message.Message):
-    __slots__ = ("model", "digest", "contract", "observation_size", "branches", "mask_size", "control_period", "spec_json", "max_batch", "max_message_bytes", "lane")
+    __slots__ = ("model", "digest", "contract", "observation_size", "branches", "mask_size", "control_period", "spec_json", "max_batch", "max_message_bytes", "lane", "server_id")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     CONTRACT_FIELD_NUMBER: _ClassVar[int]
@@ -68,6 +72,7 @@ class SpecReply(_message.Message):
     MAX_BATCH_FIELD_NUMBER: _ClassVar[int]
     MAX_MESSAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
     LANE_FIELD_NUMBER: _ClassVar[int]
+    SERVER_ID_FIELD_NUMBER: _ClassVar[int]
     model: str
     digest: str
     contract: str
@@ -79,7 +84,8 @@ class SpecReply(_message.Message):
     max_batch: int
     max_message_bytes: int
     lane: str
-    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., contract: _Optional[str] = ..., observation_size: _Optional[int] = ..., branches: _Optional[_Iterable[_Union[Branch, _Mapping]]] = ..., mask_size: _Optional[int] = ..., control_period: _Optional[float] = ..., spec_json: _Optional[str] = ..., max_batch: _Optional[int] = ..., max_message_bytes: _Optional[int] = ..., lane: _Optional[str] = ...) -> None: ...
+    server_id: str
+    def __init__(self, model: _Optional[str] = ..., digest: _Optional[str] = ..., contract: _Optional[str] = ..., observation_size: _Optional[int] = ..., branches: _Optional[_Iterable[_Union[Branch, _Mapping]]] = ..., mask_size: _Optional[int] = ..., control_period: _Optional[float] = ..., spec_json: _Optional[str] = ..., max_batch: _Optional[int] = ..., max_message_bytes: _Optional[int] = ..., lane: _Optional[str] = ..., server_id: _Optional[str] = ...) -> None: ...
 
 class Branch(_message.Message):
     __slots__ = ("name", "low", "high", "bins")

@@ -1,4 +1,4 @@
-"""The two forms of an address: HOST:PORT and unix:/path."""
+"""The two forms of address that a server listens on: HOST:PORT and unix:/path."""
 
 from pathlib import Path
 from urllib.parse import quote
@@ -17,9 +17,13 @@ def socket_path(address: str) -> Path | None:
 
 def split_host_port(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
-    if not (host and port.isdecimal() and int(port) < 65_536):
+    if not (host and "/" not in host and port.isdecimal() and int(port) < 65_536):
         raise ConfigError(f"{address!r} is not an address such as {DEFAULT_ADDRESS} or unix:/path")
     return host.strip("[]"), int(port)
+
+
+def join_host_port(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def target_of(address: str) -> str:

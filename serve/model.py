@@ -3,7 +3,9 @@
 import hashlib
 import json
 import os
+from functools import cached_property
 from pathlib import Path
+from time import thread_time
 
 import numpy as np
 import onnxruntime
@@ -18,10 +20,15 @@ DIGEST_KEY = "bdq.digest"
 DIGEST_LENGTH = 64  # the file ends with the hex SHA-256 of all that comes before it
 MAX_FILE_BYTES = 2**31  # protobuf's own limit
 ACTION_TOLERANCE = 1e-4  # of a branch's range; rounding differs between processors
+# A batch runs in chunks of this many bytes of observations and this many rows at most, because
+# its activations take many times its own memory, and onnxruntime keeps the most that it has used.
+CHUNK_BYTES, CHUNK_ROWS = 2**19, 1024
+TIMED_ROWS = 64
+Inference = tuple[list[np.ndarray], list[int]]  # the graph's outputs, and the unfamiliar rows
 
 
 def load(path: str | os.PathLike[str]) -> "Model":
-    """Load an exported policy. A damaged file, or one that misbehaves here, is refused."""
+    """Load an exported policy. A damaged file, or one that fails its self-test, is refused."""
     try:
         if Path(path).stat().st_size > MAX_FILE_BYTES:
             raise ModelError("it is larger than an ONNX file can be")
@@ -40,9 +47,9 @@ def digest_of(data: bytes) -> str:
 
 def open_session(data: bytes) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # its pool spins, and ignores container quotas
+    options.intra_op_num_threads = 1  # its thread pool spins, and ignores a container's quota
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # No folder to find side files in: the digest would not cover their weights.
+    # External tensors must not be found, because the digest does not cover them.
     options.add_session_config_entry(
         "session.model_external_initializers_file_folder_path", os.devnull
     )
@@ -50,7 +57,7 @@ def open_session(data: bytes) -> onnxruntime.InferenceSession:
     onnxruntime.disable_telemetry_events()  # in case it was imported before this package
     try:
         return onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"])
-    except Exception as error:  # onnxruntime's errors share no narrower base
+    except Exception as error:  # onnxruntime's errors have no base class of their own
         raise ModelError(f"onnxruntime refuses it, or it has external tensors: {error}") from None
 
 
@@ -68,16 +75,27 @@ class Model(Actor):
         self.spec = Spec.from_dict(json.loads(metadata[SPEC_KEY]))
         self.outputs = [output.name for output in self._session.get_outputs()]
         self._familiar = _familiar_range(self.spec)
+        layout = self.spec.observation
+        row_bytes = layout.size * layout.row_dtype.itemsize
+        self._chunk_rows = max(1, min(CHUNK_BYTES // row_bytes, CHUNK_ROWS))
         self._self_test(json.loads(metadata[SELF_TEST_KEY]))
 
-    def infer(
-        self, observations: np.ndarray, masks: np.ndarray | None
-    ) -> tuple[list[np.ndarray], list[int]]:
+    @cached_property
+    def seconds_per_row(self) -> float:
+        """The CPU time of one row of a batch on this machine, measured on first use."""
+        layout, rows = self.spec.observation, min(self._chunk_rows, TIMED_ROWS)
+        observations = np.zeros((rows, *layout.row_shape), layout.row_dtype)
+        masks = np.ones((rows, self.spec.mask_size), bool) if self.spec.masked else None
+        seconds = []
+        for _ in range(3):  # the first run also allocates
+            start = thread_time()
+            self._run(observations, masks)
+            seconds.append(thread_time() - start)
+        return min(seconds) / rows
+
+    def infer(self, observations: np.ndarray, masks: np.ndarray | None) -> Inference:
         """The graph's outputs, `action` first, and the rows far outside what training saw."""
-        inputs = {"observation": observations}
-        if masks is not None:
-            inputs["mask"] = masks
-        outputs = self._session.run(self.outputs, inputs)
+        outputs = self._run(observations, masks)
         refuse_nan(self.spec, outputs[0], observations, masks)
         if self._familiar is not None:
             low, high = self._familiar
@@ -91,6 +109,18 @@ class Model(Actor):
         self.last = StepInfo(self.digest, unfamiliar)
         return outputs[0]
 
+    def _run(self, observations: np.ndarray, masks: np.ndarray | None) -> list[np.ndarray]:
+        inputs = {"observation": observations}
+        if masks is not None:
+            inputs["mask"] = masks
+        if len(observations) <= (rows := self._chunk_rows):
+            return self._session.run(self.outputs, inputs)
+        chunks = [
+            self._session.run(self.outputs, {name: x[i : i + rows] for name, x in inputs.items()})
+            for i in range(0, len(observations), rows)
+        ]
+        return [np.concatenate(output) for output in zip(*chunks, strict=True)]
+
     def _self_test(self, cases: list[dict]) -> None:
         """Check that this machine gives the exporter's actions. It also warms the session."""
         layout = self.spec.observation
@@ -99,13 +129,13 @@ class Model(Actor):
             row = np.array(case["observation"], layout.row_dtype).reshape(1, *layout.row_shape)
             masks = np.array([case["mask"]], bool) if self.spec.masked else None
             action = self.infer(row, masks)[0][0][0]
-            expected = np.array(case["action"], float)  # null, now NaN, marks a near-tie
+            expected = np.array(case["action"], float)  # null becomes NaN, and skips a near-tie
             if (np.abs(action - expected) > ACTION_TOLERANCE * (high - low)).any():
                 raise ModelError("its self-test fails: this machine gives other actions")
 
 
 def _familiar_range(spec: Spec) -> tuple[np.ndarray, np.ndarray] | None:
-    """What training saw of each value, widened on both sides by the width of that range."""
+    """The range of each value in training, widened on both sides by its own width."""
     if not spec.seen_low:
         return None
     low, high = np.array([spec.seen_low]), np.array([spec.seen_high])

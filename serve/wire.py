@@ -6,6 +6,11 @@ from bdq.errors import ConfigError, ContractError, Error, InputError, LimitError
 
 # On the direct lane each message follows its length.
 FRAME_HEADER = struct.Struct("<I")
+# The metadata in which a unary call can declare its request's size. The server can then refuse
+# the request before it has received it.
+SIZE_METADATA = "bdq-request-bytes"
+# A request up to this size is a control loop's step. It is never refused to make room for batches.
+SMALL_REQUEST_BYTES = 2**18
 
 
 class UnknownModelError(ConfigError):
@@ -13,11 +18,11 @@ class UnknownModelError(ConfigError):
 
 
 # gRPC's status codes.
-INTERNAL, UNAVAILABLE = 13, 14
+RESOURCE_EXHAUSTED, INTERNAL, UNAVAILABLE = 8, 13, 14
 _CODE_OF: dict[type[Error], int] = {
     InputError: 3,  # INVALID_ARGUMENT
     UnknownModelError: 5,  # NOT_FOUND
-    LimitError: 8,  # RESOURCE_EXHAUSTED
+    LimitError: RESOURCE_EXHAUSTED,
     ContractError: 9,  # FAILED_PRECONDITION
     UnavailableError: UNAVAILABLE,
 }
@@ -25,7 +30,7 @@ _ERROR_OF = {code: kind for kind, code in _CODE_OF.items()}
 
 
 # Freeing one large block makes glibc keep smaller ones on its heap (mallopt(3): the dynamic mmap
-# threshold). Otherwise each copy of a large batch pays for fresh pages, doubling its time.
+# threshold). Otherwise each copy of a large batch pays for fresh pages, which doubles its time.
 bytes(2**24)
 
 
@@ -41,6 +46,8 @@ def error_of(code: int, message: str) -> Error:
     return _ERROR_OF.get(code, UnavailableError)(message)
 
 
-def check_limit(amount: int, limit: int, what: str) -> None:
+def check_limit(amount: int, limit: int, unit: str) -> None:
     if amount > limit:
-        raise LimitError(f"{amount} {what} is over the server's limit of {limit}")
+        raise LimitError(
+            f"the request has {amount} {unit}, which is over the server's limit of {limit}"
+        )

@@ -28,10 +28,10 @@ jobs:
           python-version: ${{ matrix.python }}
           cache: pip
           cache-dependency-path: constraints.txt
-      - name: Install what the C++ and video tests need
+      - name: Install what the C++, proxy and video tests need
         run: |
           sudo apt-get update
           sudo apt-get install --yes --no-install-recommends \
-            libegl1 libegl-mesa0 libgl1-mesa-dri libopengl0 \
+            libegl1 libegl-mesa0 libgl1-mesa-dri libopengl0 nginx \
             libgrpc++-dev libprotobuf-dev protobuf-compiler protobuf-compiler-grpc
       - run: make test

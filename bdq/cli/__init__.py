@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -10,7 +11,7 @@ from importlib import import_module
 
 from bdq import __version__
 from bdq.errors import Error, needs_extra, suggestion
-from bdq.logs import log_to_stderr
+from bdq.logs import flush_or_discard, log_to_stderr, open_standard_streams, take_stdout
 
 from .arguments import Parser
 
@@ -30,36 +31,52 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. With no `argv` the process is ours, and so are its signals and streams."""
+    own_process = argv is None
     name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name == "serve" and sys.platform == "win32":
+        print("bdq serve: the server does not run on Windows; use its container", file=sys.stderr)
+        return 1
+    if own_process:
+        if name == "serve":
+            # These wait until the server can handle them. As PID 1 of a container it would
+            # otherwise lose a SIGTERM during its imports, and elsewhere a SIGHUP would kill it.
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGHUP])
+        open_standard_streams()
     if name in ("help", "-h", "--help", "--version"):
         print(f"bdq {__version__}" if name == "--version" else _overview())
         return 0
     if name not in COMMANDS:
         print(f"bdq: no command {name!r}{suggestion(name, COMMANDS)}", file=sys.stderr)
         return 2
-    # We multiply no matrices in numpy, and gRPC's own log lines repeat what our errors say.
+    # numpy's thread pool would be idle, and gRPC's own log lines repeat what our errors say.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     log_to_stderr()
     extra, summary = COMMANDS[name]
-    if extra != "serve":  # importing torch makes many objects and no garbage
+    if extra != "serve":  # importing torch makes many objects, and collecting them finds nothing
         gc.set_threshold(100_000)
+    results = sys.stdout
     try:
         with needs_extra(extra):
             command = import_module(f"{__name__}.{name}")
             parser = Parser(prog=f"bdq {name}", description=summary, allow_abbrev=False)
             command.add_arguments(parser)
-            parsed, results = parser.parse_args(arguments), sys.stdout
+            parsed = parser.parse_args(arguments)
+            if own_process:
+                results = take_stdout()
             with redirect_stdout(sys.stderr):  # whatever an environment prints is not a result
                 command.run(parsed, partial(print, file=results, flush=True))
     except BrokenPipeError:  # as under `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        flush_or_discard(results)
         return 141
     except (Error, OSError, MemoryError) as error:
         print(f"bdq {name}: {str(error) or 'out of memory'}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
+    finally:
+        flush_or_discard(sys.stderr)
     return 0
 
 

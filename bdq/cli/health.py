@@ -20,5 +20,5 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(arguments: Namespace, output: Output) -> None:
-    check_health(arguments.address.removeprefix("grpc://"), arguments.timeout, **tls_of(arguments))
+    check_health(arguments.address, arguments.timeout, **tls_of(arguments))
     output("SERVING")

@@ -6,166 +6,203 @@ its streams cannot wait with a deadline. The wire format is PROTOCOL-HTTP2.md of
 
 import struct
 from contextlib import suppress
+from dataclasses import dataclass, field
 from time import monotonic
-from typing import Any
-from urllib.parse import unquote
 
 from h2 import events
-from h2.config import H2Configuration
-from h2.connection import H2Connection
 from h2.errors import ErrorCodes
 from h2.exceptions import H2Error
-from h2.settings import SettingCodes
 
-from bdq.errors import Error
-from bdq.serve.wire import UNAVAILABLE, error_of
+from bdq.errors import UnavailableError
+from bdq.serve.wire import SIZE_METADATA
 
-from .sockets import Dialer, Link, time_left
+from .dialer import Dialer
+from .http2 import Http2Connection
+from .sockets import time_left
+from .status import headers_error, reset_error, trailers_error
 
 PREFIX = struct.Struct(">BI")  # before each message: whether it is compressed, and its length
-WINDOW = 2**24  # bytes that the server may send before we acknowledge any
 KEEPALIVE_READ_SECONDS = 2e-4
-MAX_SILENCE_SECONDS = 2.0  # seconds in which a server owes us a reply and sends nothing at all
+# A connection is given up if it has owed us a reply for this long and has sent nothing at all.
+MAX_SILENCE_SECONDS = 2.0
+
+
+@dataclass
+class Stream:
+    """One call, and what has arrived for it."""
+
+    id: int
+    received: bytearray = field(default_factory=bytearray)
+    ended: bool = False
+    error: Exception | None = None
+
+    def end(self, error: Exception | None) -> None:
+        """The first cause counts: a reset often follows the trailers."""
+        if not self.ended:
+            self.ended, self.error = True, error
+
+    def take_message(self) -> bytes | None:
+        """The first message that was received, or None if part of it is still to come."""
+        if len(self.received) < PREFIX.size:
+            return None
+        compressed, length = PREFIX.unpack_from(self.received)
+        if compressed:
+            raise UnavailableError("the reply is compressed, although the client did not allow it")
+        if len(self.received) < (end := PREFIX.size + length):
+            return None
+        message = bytes(self.received[PREFIX.size : end])
+        del self.received[:end]
+        return message
+
+    def failure(self) -> Exception:
+        return self.error or ConnectionError("the stream ended with no reply")
 
 
 class GrpcConnection:
-    """One call at a time. Raises TimeoutError at a deadline, and OSError if the server is gone."""
+    """Makes one call at a time.
+
+    It raises TimeoutError at a deadline, OSError if the request can be sent again, and a
+    `bdq.Error` for any other status.
+    """
 
     def __init__(self, dialer: Dialer) -> None:
         self._dialer = dialer
-        self._link: Link | None = None
-        self._stream: int | None = None
-        self._inbox = bytearray()
+        self._http2: Http2Connection | None = None
+        self._stream: Stream | None = None
         self._used_at = monotonic()
-        self._asked_at: float | None = None  # the first request since we last heard anything
+        self._unanswered_since: float | None = None
+
+    @property
+    def is_connected(self) -> bool:
+        return self._http2 is not None
 
     def idle_for(self) -> float:
         return monotonic() - self._used_at
 
     def call(self, method: str, message: bytes, deadline: float) -> bytes:
-        """A unary call."""
+        """Make a unary call. It takes the place of any open stream."""
         try:
-            return self.exchange(method, message, deadline, last=True)
+            stream = self.open(method, deadline, {SIZE_METADATA: str(len(message))})
+            self._send(stream, message, deadline, last=True)
+            while not stream.ended:
+                self._pump(deadline)
+            if stream.error or (reply := stream.take_message()) is None:
+                raise stream.failure()
+            return reply
         finally:
             self.cancel()
 
-    def exchange(self, method: str, message: bytes, deadline: float, last: bool = False) -> bytes:
-        """One message and its reply, on the open stream or a new one."""
-        try:
-            stream = self._stream or self.open(method, deadline)
-            self._used_at = monotonic()
-            self._asked_at = self._asked_at or self._used_at
-            data = PREFIX.pack(0, len(message)) + message
-            while data:
-                room = min(
-                    self._h2.local_flow_control_window(stream), self._h2.max_outbound_frame_size
-                )
-                if room > 0:
-                    self._h2.send_data(stream, data[:room], end_stream=last and len(data) <= room)
-                    data = data[room:]
-                else:
-                    self._pump(deadline)
-            while not (end := self._message_end()):
-                self._pump(deadline)
-            reply = bytes(self._inbox[PREFIX.size : end])  # not compressed: we offer no encoding
-            del self._inbox[:end]
-            return reply
-        except H2Error as error:
-            self.close()
-            raise ConnectionError(f"it does not speak gRPC: {error}") from None
+    def exchange(self, method: str, message: bytes, deadline: float) -> bytes:
+        """Send one message on the open stream, or on a new one, and return its reply."""
+        stream = self._stream
+        if stream is None or stream.ended:
+            stream = self.open(method, deadline)
+        self._send(stream, message, deadline, last=False)
+        while (reply := stream.take_message()) is None:
+            if stream.ended:
+                raise stream.failure()
+            self._pump(deadline)
+        return reply
 
-    def open(self, method: str, deadline: float) -> int:
-        if self._link is None:
-            self._link, self._asked_at = self._dialer.dial(deadline), None
-            self._h2 = H2Connection(H2Configuration(header_encoding="latin-1"))
-            self._h2.initiate_connection()
-            self._h2.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: WINDOW})
-            self._h2.increment_flow_control_window(WINDOW)
-        self._stream = self._h2.get_next_available_stream_id()
-        self._inbox.clear()
+    def open(self, method: str, deadline: float, metadata: dict[str, str] | None = None) -> Stream:
+        self.cancel()
+        if self._http2 is None:
+            self._http2 = Http2Connection(self._dialer.dial(deadline))
         headers = {
             ":method": "POST",
             ":scheme": "https" if self._dialer.tls else "http",
-            ":authority": "localhost" if self._dialer.path else self._dialer.address,
+            ":authority": self._dialer.target.authority,
             ":path": method,
             "content-type": "application/grpc",
             "te": "trailers",
+            **(metadata or {}),
         }
-        self._h2.send_headers(self._stream, headers.items())
+        try:
+            self._stream = Stream(self._http2.h2.get_next_available_stream_id())
+            self._http2.h2.send_headers(self._stream.id, headers.items())
+        except H2Error as error:
+            self.close()
+            raise ConnectionError(f"the connection takes no new stream: {error}") from None
         return self._stream
 
     def keepalive(self) -> None:
-        """Between calls: answer the server's pings, so that it does not take us for frozen."""
-        if self._link is not None:
-            # A failure has closed what it broke, and the next call opens that again.
-            with suppress(OSError, Error, H2Error):
+        """Answer the server's pings between calls, so that it does not drop the connection."""
+        if self._http2 is not None:
+            with suppress(OSError):  # that has closed the connection, and the next call reconnects
                 for _ in ("read the pings", "send the answers"):
                     self._pump(monotonic() + KEEPALIVE_READ_SECONDS)
 
     def cancel(self) -> None:
         """Give up the stream, and with it any reply that is still to come."""
         stream, self._stream = self._stream, None
-        if self._asked_at and monotonic() - self._asked_at > MAX_SILENCE_SECONDS:
+        if self._http2 is None:
+            return
+        silence = monotonic() - self._unanswered_since if self._unanswered_since else 0
+        if silence > MAX_SILENCE_SECONDS or self._http2.last_stream is not None:
             self.close()
-        elif stream is not None:
-            with suppress(H2Error):  # it has already ended
-                self._h2.reset_stream(stream, ErrorCodes.CANCEL)
+        elif stream is not None and self._http2.h2.open_outbound_streams:
+            with suppress(H2Error):
+                self._http2.h2.reset_stream(stream.id, ErrorCodes.CANCEL)
 
     def close(self) -> None:
-        if self._link is not None:
-            self._link.close()
-        self._link = self._stream = self._asked_at = None
+        http2, self._http2, self._stream, self._unanswered_since = self._http2, None, None, None
+        if http2 is not None:
+            http2.close()
 
-    def _message_end(self) -> int:
-        """Where the first message in the inbox ends, or 0 if it has not all arrived."""
-        if len(self._inbox) < PREFIX.size:
-            return 0
-        end = PREFIX.size + PREFIX.unpack_from(self._inbox)[1]
-        return end if len(self._inbox) >= end else 0
+    def _send(self, stream: Stream, message: bytes, deadline: float, last: bool) -> None:
+        """Send as flow control allows. It stops if the server ends the call first."""
+        assert self._http2 is not None
+        h2 = self._http2.h2
+        self._used_at = monotonic()
+        self._unanswered_since = self._unanswered_since or self._used_at
+        data, sent = PREFIX.pack(0, len(message)) + message, 0
+        while sent < len(data) and not stream.ended:
+            room = min(h2.local_flow_control_window(stream.id), h2.max_outbound_frame_size)
+            if room > 0:
+                piece = data[sent : sent + room]
+                sent += len(piece)
+                h2.send_data(stream.id, piece, end_stream=last and sent == len(data))
+            else:
+                self._pump(deadline)
 
     def _pump(self, deadline: float) -> None:
-        """Send what is waiting, then wait for the server and handle what it sent."""
-        assert self._link is not None
+        """Send the frames that are queued, then wait for the server and handle what it sent."""
+        http2 = self._http2
+        assert http2 is not None
         time_left(deadline)
         try:
-            self._flush(deadline)
+            http2.flush(deadline)
             try:
-                data = self._link.receive(deadline)
+                received = http2.receive(deadline)
             except TimeoutError:
-                return  # the connection is still in step, and the caller's loop meets the deadline
-            self._asked_at = None
-            trailers = self._handle(self._h2.receive_data(data))
+                return  # the connection is still usable, and the caller's next pump raises
+            self._unanswered_since = None
+            for event in received:
+                self._handle(http2, event)
+        except H2Error as error:
+            self.close()
+            raise ConnectionError(f"it does not speak HTTP/2: {error}") from None
         except BaseException:  # a frame may be half sent or half handled
             self.close()
             raise
-        if trailers is not None:
-            self._end(trailers)
+        if self._stream and http2.last_stream is not None and self._stream.id > http2.last_stream:
+            self._stream.end(ConnectionError("the server is shutting down"))
 
-    def _handle(self, happened: list[Any]) -> dict | None:
-        """Returns the trailers, if our stream has ended."""
-        trailers = None
-        for event in happened:
-            ours = getattr(event, "stream_id", 0) == self._stream
-            if isinstance(event, events.DataReceived):
-                self._h2.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
-                self._inbox += event.data if ours else b""
-            elif isinstance(event, events.ConnectionTerminated):
-                raise ConnectionError("the server is shutting down")
-            elif ours and (
-                isinstance(event, events.StreamReset) or getattr(event, "stream_ended", 0)
-            ):
-                trailers = trailers or dict(getattr(event, "headers", ()))
-        return trailers
-
-    def _flush(self, deadline: float) -> None:
-        assert self._link is not None
-        if data := self._h2.data_to_send():
-            self._link.send(data, deadline)
-
-    def _end(self, trailers: dict) -> None:
-        """Raise the status that ended our stream, unless its reply came first."""
-        self.cancel()
-        if not self._message_end():
-            code = int(trailers.get("grpc-status", 0)) or UNAVAILABLE
-            message = unquote(trailers.get("grpc-message", "the stream ended with no reply"))
-            raise ConnectionError(message) if code == UNAVAILABLE else error_of(code, message)
+    def _handle(self, http2: Http2Connection, event: events.Event) -> None:
+        if isinstance(event, events.DataReceived):
+            http2.h2.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
+        stream = self._stream
+        if stream is None or stream.ended or getattr(event, "stream_id", 0) != stream.id:
+            return
+        if isinstance(event, events.DataReceived):
+            stream.received += event.data
+        elif isinstance(event, events.ResponseReceived | events.TrailersReceived):
+            headers = dict(event.headers)
+            if isinstance(event, events.ResponseReceived) and (error := headers_error(headers)):
+                stream.end(error)
+            elif event.stream_ended or "grpc-status" in headers:
+                stream.end(trailers_error(headers))
+        elif isinstance(event, events.StreamEnded):  # on a DATA frame, and so with no trailers
+            stream.end(trailers_error({}))
+        elif isinstance(event, events.StreamReset):
+            stream.end(reset_error(event.error_code))

@@ -3,30 +3,24 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import Any
 
 import grpc
 import numpy as np
-from google.protobuf.message import DecodeError, Message
 
-from bdq.errors import Error, InputError, LimitError, UnavailableError
-from bdq.serve.model import Model
+from bdq.errors import Error, LimitError, UnavailableError
+from bdq.serve.model import Inference, Model
 from bdq.serve.wire import code_of
 
+from .budget import ByteBudget
 from .metrics import Metrics
 from .models import ModelRepository
+from .scheduler import Scheduler
 from .settings import ServerSettings
 
 log = logging.getLogger(__name__)
-M = TypeVar("M", bound=Message)
-Answer = Callable[[bytes], Awaitable[bytes]]
-
-# A batch of more rows runs on a thread, so that it holds up no control loop. Below this the
-# hand-off would cost a large part of the work.
-BULK_ROWS = 256
-MAX_BULK_QUEUE = 32
+Answer = Callable[[bytes], Awaitable[bytes]]  # from a serialised request to its serialised reply
 STATUSES = {status.value[0]: status for status in grpc.StatusCode}
 
 
@@ -35,36 +29,27 @@ class Engine:
         self.settings = settings
         self.metrics = metrics
         self.repository = ModelRepository(settings.models, metrics.reloaded)
+        self.budget = ByteBudget(settings.max_bytes_in_flight)
         self.draining = False
+        self._scheduler = Scheduler()
         self._streams: set[asyncio.Task] = set()
         self._between_steps: set[asyncio.Task] = set()
-        self._bulk = ThreadPoolExecutor(1, "bdq-bulk")
-        self._bulk_queue = 0
 
     async def infer(
         self, name: str, model: Model, observations: np.ndarray, masks: np.ndarray | None, via: str
-    ) -> tuple[list[np.ndarray], list[int]]:
+    ) -> Inference:
         start = perf_counter()
-        if len(observations) <= BULK_ROWS:
-            result = model.infer(observations, masks)
-        elif self._bulk_queue >= MAX_BULK_QUEUE:
-            raise LimitError(f"the server is busy: {MAX_BULK_QUEUE} large batches are waiting")
-        else:
-            self._bulk_queue += 1
-            try:
-                result = await asyncio.wrap_future(
-                    self._bulk.submit(model.infer, observations, masks)
-                )
-            finally:
-                self._bulk_queue -= 1
+        result = await self._scheduler.infer(model, observations, masks)
         self.metrics.answered(name, via, perf_counter() - start, len(observations), len(result[1]))
         return result
 
     def refusal(self, error: Exception, via: str) -> tuple[grpc.StatusCode, str]:
-        """Count a failure, and give what the client is told of it: never a traceback."""
+        """Count a failure, and return the client's status and message, which has no traceback."""
         if not isinstance(error, Error):
             log.error("a request failed", exc_info=error)
             error = Error("the server failed; its log has the cause")
+        # Its frames hold the request, and a cycle through a future would keep that in memory.
+        error.__traceback__ = None
         code = STATUSES[code_of(error)]
         self.metrics.refused(via, code.name)
         return code, str(error)
@@ -75,7 +60,7 @@ class Engine:
         answer: Answer,
         write: Callable[[bytes], Awaitable[None]],
     ) -> None:
-        """Admit one stream, and answer its requests in turn until `read` gives no more bytes."""
+        """Admit one stream, and answer its requests in order until `read` gives no more bytes."""
         if len(self._streams) >= self.settings.max_streams:
             raise LimitError(f"the server is full: it has {len(self._streams)} streams open")
         task = asyncio.current_task()
@@ -85,15 +70,19 @@ class Engine:
         try:
             while not self.draining:
                 self._between_steps.add(task)
-                request = await read()
+                message = await read()
                 self._between_steps.discard(task)
-                if not isinstance(request, bytes):
+                if not isinstance(message, bytes):
                     return
-                await write(await answer(request))
+                message = await answer(message)  # one name, so that the request is freed here
+                self.budget.release()
+                await write(message)
+                del message
         except asyncio.CancelledError:
             if not self.draining:
                 raise
         finally:
+            self.budget.release()
             self._between_steps.discard(task)
             self._streams.discard(task)
             self.metrics.streams(len(self._streams))
@@ -108,52 +97,3 @@ class Engine:
     async def drained(self, timeout: float) -> None:
         if self._streams:
             await asyncio.wait(self._streams, timeout=timeout)
-
-    def unary(self, answer: Answer, via: str) -> grpc.RpcMethodHandler:
-        """A gRPC method whose refusals are the call's status."""
-
-        async def handle(request: bytes, context: grpc.aio.ServicerContext) -> bytes:
-            try:
-                return await answer(request)
-            except Exception as error:
-                await context.abort(*self.refusal(error, via))
-
-        return grpc.unary_unary_rpc_method_handler(handle)
-
-    def streaming(self, answer: Answer, via: str) -> grpc.RpcMethodHandler:
-        """A two-way gRPC method. `answer` puts a request's refusal in its reply."""
-
-        async def handle(_: Any, context: grpc.aio.ServicerContext) -> None:
-            try:
-                await self.serve_stream(context.read, answer, context.write)
-            except Error as error:
-                await context.abort(*self.refusal(error, via))
-
-        return grpc.stream_stream_rpc_method_handler(handle)
-
-
-def parse(kind: type[M], data: bytes) -> M:
-    try:
-        return kind.FromString(data)
-    except DecodeError:
-        raise InputError(f"the message is not a valid {kind.DESCRIPTOR.name}") from None
-
-
-def read_rows(name: str, typed: Any, raw: bytes, dtype: np.dtype, shape: tuple) -> np.ndarray:
-    """A tensor that came either as a repeated field or as little-endian bytes."""
-    if raw and typed:
-        raise InputError(f"the {name} came both as numbers and as raw bytes")
-    if len(raw) % dtype.itemsize:
-        raise InputError(f"the raw {name} has {len(raw)} bytes, which is not whole {dtype} values")
-    values = np.array(typed) if typed else np.frombuffer(raw, dtype)
-    if dtype.itemsize == 1:  # a flag or a pixel, which a cast must not wrap or round
-        most = 1 if dtype.kind == "b" else 255
-        numbers = values if typed else values.view(np.uint8)
-        if (typed or most == 1) and not np.isin(numbers, np.arange(most + 1)).all():
-            raise InputError(f"the {name} must hold whole numbers from 0 to {most}")
-    try:
-        return values.astype(dtype, copy=False).reshape(shape)
-    except ValueError:
-        raise InputError(
-            f"the {name} has {values.size} values, expected {' x '.join(map(str, shape))}"
-        ) from None

@@ -1,31 +1,34 @@
-"""The server's end of the direct lane: only framing, around the handler that gRPC uses."""
+"""The server's end of the direct lane: length-prefixed messages, for the handler that gRPC uses."""
 
 import asyncio
 import socket
 from functools import partial
 
 from bdq.errors import Error
-from bdq.serve.wire import FRAME_HEADER, check_limit, frame
+from bdq.serve.wire import FRAME_HEADER, SMALL_REQUEST_BYTES, check_limit, frame
 
 from .engine import Engine
 from .service import PolicyService
 
-# A frozen peer looks like an idle one here, so both are dropped after one to two of these.
-# The client reconnects within its next step.
+# The lane has no pings, so a frozen client looks like an idle one. Both are dropped after one to
+# two of these periods, and an idle client reconnects within its next step.
 IDLE_SECONDS = 5.0
-READ_BUFFER_BYTES = 2**20
 
 
 class LaneServer:
     def __init__(self, engine: Engine, service: PolicyService) -> None:
         self._engine = engine
         self._service = service
-        self._active: dict[asyncio.StreamWriter, bool] = {}  # whether it stepped since last seen
+        # For each connection: whether it has had a reply since the last check.
+        self._active: dict[asyncio.StreamWriter, bool] = {}
 
     async def serve(self, listener: socket.socket) -> None:
         """Accept connections and drop idle ones, until cancelled."""
         server = await asyncio.start_unix_server(
-            self._serve_connection, sock=listener, limit=READ_BUFFER_BYTES, backlog=socket.SOMAXCONN
+            self._serve_connection,
+            sock=listener,
+            limit=SMALL_REQUEST_BYTES,
+            backlog=socket.SOMAXCONN,
         )
         try:
             while True:
@@ -43,7 +46,10 @@ class LaneServer:
         async def read() -> bytes:
             (size,) = FRAME_HEADER.unpack(await reader.readexactly(FRAME_HEADER.size))
             check_limit(size, self._engine.settings.max_message_bytes, "bytes")
-            return await reader.readexactly(size)
+            self._engine.budget.reserve(size)
+            request = await reader.readexactly(size)
+            del self._active[writer]  # a client that waits for its reply is not idle
+            return request
 
         async def write(reply: bytes) -> None:
             if writer.is_closing():
@@ -61,5 +67,5 @@ class LaneServer:
         except (asyncio.IncompleteReadError, OSError):
             pass  # the peer hung up
         finally:
-            del self._active[writer]
+            self._active.pop(writer, None)
             writer.close()

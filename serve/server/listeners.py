@@ -2,14 +2,15 @@
 
 import fcntl
 import os
+import secrets
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from bdq.errors import ConfigError
-from bdq.serve.addresses import socket_path, split_host_port
+from bdq.serve.addresses import join_host_port, socket_path, split_host_port
 
 LANE_SUFFIX = ".lane"
 MAX_SOCKET_PATH = 103  # bytes in sockaddr_un, on the strictest system
@@ -19,11 +20,12 @@ MAX_SOCKET_PATH = 103  # bytes in sockaddr_un, on the strictest system
 class Listeners:
     address: str  # numeric, and with its real port
     lane: socket.socket | None = None  # already listening; workers share it
+    server_id: str = field(default_factory=lambda: secrets.token_hex(8))
 
 
 @contextmanager
 def claim(address: str, lane: bool, shared: bool) -> Iterator[Listeners]:
-    """Hold `address` for this server. `shared` lets its own workers bind one TCP port."""
+    """Reserve `address` for this server. `shared` lets its own workers bind one TCP port."""
     path = socket_path(address)
     with ExitStack() as held:
         try:
@@ -37,20 +39,21 @@ def claim(address: str, lane: bool, shared: bool) -> Iterator[Listeners]:
 
 
 def _claim_port(address: str, shared: bool, held: ExitStack) -> Listeners:
-    # One address only: given a name, gRPC is content if it can bind any of its addresses.
+    # Resolve the name to one address. Given the name, gRPC would succeed if it could bind any of
+    # its addresses, even with another server on the others.
     family, _, _, _, endpoint = min(
         socket.getaddrinfo(*split_host_port(address), type=socket.SOCK_STREAM)
     )
     reservation = held.enter_context(socket.socket(family))
-    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # restart at once
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # allows a quick restart
     reservation.bind(endpoint)
     host, port = reservation.getsockname()[:2]
-    if shared:  # set only after binding: our workers can join, and another claim still fails
+    if shared:  # set after binding, so our workers can bind it and another server cannot
         reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
         reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
     else:
         reservation.close()
-    return Listeners(f"[{host}]:{port}" if family == socket.AF_INET6 else f"{host}:{port}")
+    return Listeners(join_host_port(host, port))
 
 
 def _claim_path(path: Path, lane: bool, held: ExitStack) -> Listeners:

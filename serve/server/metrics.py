@@ -1,14 +1,23 @@
 """Prometheus metrics. They cost nothing, not even an import, unless they are switched on."""
 
 import os
-from functools import cache
-from typing import Any
+from collections.abc import Sequence
+from itertools import product
 
 from bdq.errors import ConfigError
 from bdq.serve.addresses import split_host_port
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"  # where prometheus_client sums over processes
 BUCKETS = (25e-6, 50e-6, 100e-6, 250e-6, 500e-6, 1e-3, 2.5e-3, 10e-3, 50e-3, 250e-3)
+VIAS = "lane", "stream", "unary", "open_inference"
+CODES = (
+    "INVALID_ARGUMENT",
+    "NOT_FOUND",
+    "RESOURCE_EXHAUSTED",
+    "FAILED_PRECONDITION",
+    "INTERNAL",
+    "UNAVAILABLE",
+)
 
 
 class Metrics:
@@ -28,7 +37,9 @@ class Metrics:
 
 
 class PrometheusMetrics(Metrics):
-    def __init__(self) -> None:
+    """Every series exists from the start, because an alert on an increase misses a first value."""
+
+    def __init__(self, models: Sequence[str]) -> None:
         from prometheus_client import Counter, Gauge, Histogram
 
         seconds = Histogram(
@@ -36,18 +47,20 @@ class PrometheusMetrics(Metrics):
         )
         rows = Counter("bdq_actions", "Joint actions given", ["model"])
         unfamiliar = Counter("bdq_unfamiliar", "Observations far outside training", ["model"])
-
-        @cache  # looking labels up costs more than counting
-        def series(model: str, via: str) -> tuple[Any, Any, Any]:
-            return seconds.labels(model, via), rows.labels(model), unfamiliar.labels(model)
-
-        self._series = series
+        self._series = {  # looking labels up at each step would cost more than counting
+            (model, via): (seconds.labels(model, via), rows.labels(model), unfamiliar.labels(model))
+            for model, via in product(models, VIAS)
+        }
         self._refusals = Counter("bdq_refusals", "Requests and streams refused", ["via", "code"])
         self._streams = Gauge("bdq_streams", "Open streams", multiprocess_mode="sum")
         self._reloads = Counter("bdq_reloads", "Attempts to reload", ["model", "result"])
+        for via, code in product(VIAS, CODES):
+            self._refusals.labels(via, code)
+        for model, result in product(models, ("loaded", "refused")):
+            self._reloads.labels(model, result)
 
     def answered(self, model: str, via: str, seconds: float, rows: int, unfamiliar: int) -> None:
-        durations, actions, unfamiliar_rows = self._series(model, via)
+        durations, actions, unfamiliar_rows = self._series[model, via]
         durations.observe(seconds)
         actions.inc(rows)
         if unfamiliar:
@@ -64,7 +77,7 @@ class PrometheusMetrics(Metrics):
 
 
 def start_metrics_server(address: str) -> None:
-    """Answer scrapes from a thread, for this process or for all that share a folder."""
+    """Answer scrapes from a thread, with this process's metrics or the sum of its workers'."""
     from prometheus_client import REGISTRY, CollectorRegistry, multiprocess, start_http_server
 
     registry = REGISTRY
@@ -75,4 +88,4 @@ def start_metrics_server(address: str) -> None:
     try:
         start_http_server(port, host, registry)
     except OSError as error:
-        raise ConfigError(f"cannot offer metrics on {address}: {error.strerror}") from None
+        raise ConfigError(f"cannot serve metrics on {address}: {error.strerror}") from None

@@ -1,5 +1,6 @@
-"""The Open Inference Protocol, with Triton's streaming method, so that tritonclient works."""
+"""The Open Inference Protocol, with the extensions of Triton that tritonclient needs."""
 
+from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any
 
@@ -12,20 +13,25 @@ from bdq.errors import InputError
 from bdq.serve.model import Model
 from bdq.serve.wire import UnknownModelError, check_limit
 
-from .engine import Engine, parse, read_rows
+from .decoding import parse, read_rows
+from .engine import Engine
+from .handlers import Handlers
 
 SERVICE = "inference.GRPCInferenceService"
 VERSION = "1"  # a model has one version; replies name its digest in their parameters
+PLATFORM = "onnx_onnxv1"
 VIA = "open_inference"
-# For each of the protocol's types that we read: ours, and its field of typed contents.
+# For each input type of the protocol: its numpy type, and its field of typed contents.
 INPUT_TYPES: dict[str, tuple[np.dtype, str]] = {
     "FP32": (np.dtype("<f4"), "fp32_contents"),
     "UINT8": (np.dtype("u1"), "uint_contents"),
     "BOOL": (np.dtype(bool), "bool_contents"),
 }
 OUTPUT_TYPES = {"action": "FP32", "indices": "INT64"}
+# Tensor parameters that change what a tensor means. To ignore one would give a wrong result.
+UNSUPPORTED = {"classification": "class_count", "shared_memory_region": "shared memory"}
 
-# A private pool: a second package named `inference` in the default one crashes tritonclient.
+# The pool is private, because tritonclient adds its own package `inference` to the default one.
 POOL = descriptor_pool.DescriptorPool()
 POOL.Add(
     descriptor_pb2.FileDescriptorSet.FromString(
@@ -48,17 +54,18 @@ class OpenInferenceService:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
-    def handlers(self) -> grpc.GenericRpcHandler:
+    def methods(self, handlers: Handlers) -> grpc.GenericRpcHandler:
         unary = {
             "ServerLive": self._server_live,
             "ServerReady": self._server_ready,
             "ModelReady": self._model_ready,
             "ServerMetadata": self._server_metadata,
             "ModelMetadata": self._model_metadata,
-            "ModelInfer": self._infer_once,
+            "ModelConfig": self._model_config,
         }
-        methods = {name: self._engine.unary(answer, VIA) for name, answer in unary.items()}
-        methods["ModelStreamInfer"] = self._engine.streaming(self._step, VIA)
+        methods = {name: handlers.unary(answer, VIA) for name, answer in unary.items()}
+        methods["ModelInfer"] = handlers.unary_inference(self._infer_once, VIA)
+        methods["ModelStreamInfer"] = handlers.streaming(self._step, VIA)
         return grpc.method_handlers_generic_handler(SERVICE, methods)
 
     async def _server_live(self, _: bytes) -> bytes:
@@ -85,13 +92,26 @@ class OpenInferenceService:
             "ModelDescription",
             name=name,
             versions=[VERSION],
-            platform="onnxruntime_onnx",
+            platform=PLATFORM,
             inputs=[
                 {"name": tensor, "datatype": datatype, "shape": (-1, *shape)}
                 for tensor, (datatype, shape) in _inputs_of(model).items()
             ],
             outputs=[_output(tensor, -1, model) for tensor in model.outputs],
         )
+
+    async def _model_config(self, data: bytes) -> bytes:
+        wanted = parse(MESSAGES["ModelId"], data)
+        name, model = self._find(wanted.name, wanted.version)
+        outputs = {key: (OUTPUT_TYPES[key], (model.spec.action.size,)) for key in model.outputs}
+        config = {
+            "name": name,
+            "platform": PLATFORM,
+            "max_batch_size": self._engine.settings.max_batch,
+            "input": _tensor_configs(_inputs_of(model)),
+            "output": _tensor_configs(outputs),
+        }
+        return _encode("ConfigReply", config=config)
 
     async def _infer_once(self, data: bytes) -> bytes:
         reply = MESSAGES["InferReply"]()
@@ -100,6 +120,8 @@ class OpenInferenceService:
 
     async def _step(self, data: bytes) -> bytes:
         reply = MESSAGES["StreamReply"]()
+        # Triton marks the last response to each request, and here there is only one.
+        reply.infer_response.parameters["triton_final_response"].bool_param = True
         try:
             await self._infer(data, reply.infer_response)
         except Exception as error:
@@ -109,6 +131,13 @@ class OpenInferenceService:
     async def _infer(self, data: bytes, reply: Any) -> None:
         request = parse(MESSAGES["InferRequest"], data)
         reply.id = request.id
+        self._engine.budget.reserve(len(data))
+        for tensor in (*request.inputs, *request.outputs):
+            for parameter, feature in UNSUPPORTED.items():
+                if parameter in tensor.parameters:
+                    raise InputError(
+                        f"{tensor.name[:100]!r} uses {feature}, which this server does not support"
+                    )
         name, model = self._find(request.model_name, request.model_version)
         wanted = [output.name for output in request.outputs] or model.outputs
         if len(set(wanted) & set(model.outputs)) != len(wanted):
@@ -120,9 +149,9 @@ class OpenInferenceService:
         reply.model_name, reply.model_version = name, VERSION
         reply.parameters["digest"].string_param = model.digest
         reply.parameters["unfamiliar"].bool_param = bool(unfamiliar)
-        for tensor in wanted:
-            reply.outputs.add(**_output(tensor, len(outputs[0]), model))
-            reply.raw_output_contents.append(outputs[model.outputs.index(tensor)].tobytes())
+        for output in wanted:
+            reply.outputs.add(**_output(output, len(outputs[0]), model))
+            reply.raw_output_contents.append(outputs[model.outputs.index(output)].tobytes())
 
     def _read_inputs(self, request: Any, model: Model) -> dict[str, np.ndarray]:
         expected = _inputs_of(model)
@@ -161,6 +190,13 @@ def _inputs_of(model: Model) -> dict[str, tuple[str, tuple[int, ...]]]:
     if model.spec.masked:
         inputs["mask"] = "BOOL", (model.spec.mask_size,)
     return inputs
+
+
+def _tensor_configs(tensors: Mapping[str, tuple[str, tuple[int, ...]]]) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "data_type": f"TYPE_{datatype}", "dims": shape}
+        for name, (datatype, shape) in tensors.items()
+    ]
 
 
 def _output(name: str, rows: int, model: Model) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import json
 from functools import partial
+from pathlib import Path
 
 import grpc
 import numpy as np
@@ -10,25 +11,28 @@ from bdq.errors import ContractError
 from bdq.protos.policy_pb2 import ActReply, ActRequest, Branch, Refusal, SpecReply, SpecRequest
 from bdq.serve.wire import check_limit
 
-from .engine import Engine, parse, read_rows
+from .decoding import parse, read_rows
+from .engine import Engine
+from .handlers import Handlers
+from .listeners import Listeners
 
 SERVICE = "bdq.v1.Policy"
-FLAG = np.dtype(bool)
+BOOL = np.dtype(bool)
 
 
 class PolicyService:
-    def __init__(self, engine: Engine, lane: str) -> None:
+    def __init__(self, engine: Engine, listeners: Listeners) -> None:
         self._engine = engine
-        self._lane = lane
+        self._lane = Path(listeners.lane.getsockname()).name if listeners.lane else ""
+        self._server_id = listeners.server_id
 
-    def handlers(self) -> grpc.GenericRpcHandler:
-        engine = self._engine
+    def methods(self, handlers: Handlers) -> grpc.GenericRpcHandler:
         return grpc.method_handlers_generic_handler(
             SERVICE,
             {
-                "Act": engine.unary(self._act_once, "unary"),
-                "ActStream": engine.streaming(partial(self.step, "stream"), "stream"),
-                "GetSpec": engine.unary(self._get_spec, "unary"),
+                "Act": handlers.unary_inference(self._act_once, "unary"),
+                "ActStream": handlers.streaming(partial(self.step, "stream"), "stream"),
+                "GetSpec": handlers.unary(self._get_spec, "unary"),
             },
         )
 
@@ -38,19 +42,25 @@ class PolicyService:
         try:
             request = parse(ActRequest, data)
             sequence = request.sequence
-            return await self._act(request, via)
+            return await self._act(request, len(data), via)
         except Exception as error:
             return self.refuse(error, via, sequence)
 
     def refuse(self, error: Exception, via: str, sequence: int = 0) -> bytes:
         code, message = self._engine.refusal(error, via)
         refusal = Refusal(code=code.value[0], message=message)
-        return ActReply(sequence=sequence, error=refusal).SerializeToString()
+        # A full server refuses `identify` too, and the client must know whose refusal that is.
+        reply = ActReply(sequence=sequence, error=refusal, server_id=self._server_id)
+        return reply.SerializeToString()
 
     async def _act_once(self, data: bytes) -> bytes:
-        return await self._act(parse(ActRequest, data), "unary")
+        return await self._act(parse(ActRequest, data), len(data), "unary")
 
-    async def _act(self, request: ActRequest, via: str) -> bytes:
+    async def _act(self, request: ActRequest, size: int, via: str) -> bytes:
+        if request.identify:
+            reply = ActReply(sequence=request.sequence, server_id=self._server_id)
+            return reply.SerializeToString()
+        self._engine.budget.reserve(size)
         name, model = self._engine.repository.find(request.model)
         spec, layout = model.spec, model.spec.observation
         if request.contract not in ("", spec.contract):
@@ -67,7 +77,7 @@ class PolicyService:
         masks = None
         spec.check_mask_given(bool(request.raw_mask or request.mask))
         if spec.masked:
-            masks = read_rows("mask", request.mask, request.raw_mask, FLAG, (rows, spec.mask_size))
+            masks = read_rows("mask", request.mask, request.raw_mask, BOOL, (rows, spec.mask_size))
         outputs, unfamiliar = await self._engine.infer(name, model, observations, masks, via)
         reply = ActReply(sequence=request.sequence, digest=model.digest)
         if raw:
@@ -98,4 +108,5 @@ class PolicyService:
             max_batch=settings.max_batch,
             max_message_bytes=settings.max_message_bytes,
             lane=self._lane,
+            server_id=self._server_id,
         ).SerializeToString()

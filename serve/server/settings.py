@@ -21,15 +21,17 @@ class ServerSettings(Settings):
     watch: bool = False
     """Reload a model when its file changes. SIGHUP always reloads."""
     workers: PositiveInt = Field(1, le=256)
-    """Processes, one core each."""
+    """The number of serving processes. Each can keep one core busy."""
     max_batch: PositiveInt = Field(4096, lt=2**31)
     """The most rows in one request."""
     max_message_bytes: int = Field(32 * 2**20, ge=1024, lt=2**31)
-    """The largest request."""
+    """The size of the largest request."""
+    max_bytes_in_flight: PositiveInt = 64 * 2**20
+    """The total size of the large requests that a worker holds at a time. More are refused."""
     max_streams: PositiveInt = 128
-    """The most open streams and lane connections, for each worker."""
+    """The most streams and lane connections for each worker, and the most unary calls."""
     metrics: str | None = None
-    """HOST:PORT at which to offer Prometheus metrics."""
+    """HOST:PORT at which to serve Prometheus metrics."""
     tls_cert: Path | None = None
     """The server's PEM certificate chain. Switches TLS on."""
     tls_key: Path | None = None
@@ -50,7 +52,7 @@ class ServerSettings(Settings):
 
     @classmethod
     def with_environment(cls, given: Mapping[str, Any]) -> Self:
-        """`given`, over the environment's BDQ_ variables, over the defaults."""
+        """Settings from `given`, or else from the BDQ_ variables, or else the defaults."""
         found: dict[str, Any] = {
             name: value for name in cls.model_fields if (value := os.getenv(f"BDQ_{name.upper()}"))
         }

@@ -1,4 +1,4 @@
-"""The server's life cycle: claim the address, then run one worker or watch over several."""
+"""The server's life cycle: claim the address, then run one worker or supervise several."""
 
 import logging
 import multiprocessing
@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
 
+from bdq.cpus import usable_cores
 from bdq.errors import Error
 from bdq.logs import log_to_stderr
 from bdq.serve.addresses import socket_path
@@ -16,7 +17,7 @@ from bdq.serve.addresses import socket_path
 from .listeners import Listeners, claim
 from .metrics import SHARED_FOLDER, start_metrics_server
 from .settings import ServerSettings
-from .worker import run_worker
+from .worker import SIGNALS, run_worker
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,8 @@ log = logging.getLogger(__name__)
 def serve(settings: ServerSettings, on_ready: Callable[[str], None]) -> None:
     """Serve until SIGTERM or SIGINT. `on_ready` gets the address once every worker is warm."""
     lane = settings.lane and not settings.tls_cert  # the lane would be a way around TLS
+    if settings.workers > (cores := usable_cores()):
+        log.warning("%d workers share %d usable cores, which delays steps", settings.workers, cores)
     with claim(settings.listen, lane, shared=settings.workers > 1) as listeners:
 
         def ready() -> None:
@@ -43,7 +46,7 @@ def serve(settings: ServerSettings, on_ready: Callable[[str], None]) -> None:
 
 
 def _supervise(settings: ServerSettings, listeners: Listeners, ready: Callable[[], None]) -> None:
-    """Run the workers and pass signals on. If one fails, all stop, for a clean restart."""
+    """Run the workers and forward signals. If one ends, all stop, for a clean restart."""
     on_tcp = socket_path(listeners.address) is None
     if not (on_tcp or listeners.lane):
         raise Error("several workers need a TCP address, or a Unix socket with the direct lane")
@@ -59,25 +62,29 @@ def _supervise(settings: ServerSettings, listeners: Listeners, ready: Callable[[
             if worker.pid and worker.is_alive():
                 os.kill(worker.pid, number)
 
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # inherited, until a worker can handle it
+    for number in SIGNALS:
+        signal.signal(number, forward_signal)
+    # Workers inherit this, and each unblocks it when it can handle it.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     try:
         for index in range(settings.workers):
             report, reporter = context.Pipe(duplex=False)
-            # Only one process can have a Unix socket's gRPC. All of them share the lane.
+            # Only one process can serve gRPC on a Unix socket. All of them share the lane.
             arguments = settings, listeners, on_tcp or index == 0, reporter
-            workers.append(context.Process(target=_work, args=arguments))
+            workers.append(context.Process(target=_worker_main, args=arguments))
             workers[-1].start()
             reporter.close()
             reports.append(report)
-        for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, forward_signal)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+        if stopping:  # the signal came before every worker had started
+            return
         for report in reports:
             if failure := report.recv():
                 raise Error(failure)
         ready()
         wait([worker.sentinel for worker in workers])
     except EOFError:
-        pass  # one died while it was starting
+        pass  # a worker died while it was starting
     finally:
         expected = stopping
         forward_signal(signal.SIGTERM)
@@ -87,17 +94,17 @@ def _supervise(settings: ServerSettings, listeners: Listeners, ready: Callable[[
         raise Error(f"a worker ended; exit codes: {[worker.exitcode for worker in workers]}")
 
 
-def _work(
+def _worker_main(
     settings: ServerSettings, listeners: Listeners, with_grpc: bool, reporter: Connection
 ) -> None:
-    def follow_parent() -> None:
+    def stop_with_parent() -> None:
         parent = multiprocessing.parent_process()
         assert parent is not None
         parent.join()
         os.kill(os.getpid(), signal.SIGTERM)
 
     log_to_stderr()
-    threading.Thread(target=follow_parent, daemon=True).start()
+    threading.Thread(target=stop_with_parent, daemon=True).start()
     try:
         run_worker(settings, listeners, with_grpc, lambda: reporter.send(""))
     except Error as error:

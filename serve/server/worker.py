@@ -4,26 +4,28 @@ import asyncio
 import signal
 import ssl
 from collections.abc import Callable
-from pathlib import Path
 
 import grpc
 import uvloop
 from google.protobuf import descriptor_pool
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from bdq.errors import ConfigError
 from bdq.protos import policy_pb2
 from bdq.serve.addresses import target_of
+from bdq.serve.wire import SMALL_REQUEST_BYTES
 
 from . import open_inference, service
 from .engine import Engine
+from .handlers import Handlers
 from .lane import LaneServer
 from .listeners import Listeners
 from .metrics import Metrics, PrometheusMetrics
+from .reflection import add_reflection
 from .settings import ServerSettings
 
 GRACE_SECONDS = 2.0  # for calls in flight when the server is told to stop
+SIGNALS = signal.SIGTERM, signal.SIGINT, signal.SIGHUP
 
 
 def run_worker(
@@ -41,10 +43,11 @@ async def _run(
     loop.add_signal_handler(signal.SIGTERM, stop.set)
     loop.add_signal_handler(signal.SIGINT, stop.set)
     loop.add_signal_handler(signal.SIGHUP, reload.set)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)  # the command blocks them until now
 
-    engine = Engine(settings, PrometheusMetrics() if settings.metrics else Metrics())
-    lane_name = Path(listeners.lane.getsockname()).name if listeners.lane else ""
-    policy = service.PolicyService(engine, lane_name)
+    names = [path.stem for path in settings.models]
+    engine = Engine(settings, PrometheusMetrics(names) if settings.metrics else Metrics())
+    policy = service.PolicyService(engine, listeners)
     server = _grpc_server(settings)
     health_service = await _add_services(server, engine, policy)
     if with_grpc:
@@ -86,9 +89,10 @@ def _grpc_server(settings: ServerSettings) -> grpc.aio.Server:
             ("grpc.http2.ping_timeout_ms", 5_000),
             ("grpc.http2.max_pings_without_data", 0),
             ("grpc.keepalive_permit_without_calls", 1),
-            # A fixed window, in place of the pings that would size it during steps.
+            # The flow-control window is fixed, because pings that size it would delay steps. It is
+            # also all that a call can send before the server chooses to read its request.
             ("grpc.http2.bdp_probe", 0),
-            ("grpc.http2.lookahead_bytes", 2**20),
+            ("grpc.http2.lookahead_bytes", 2 * SMALL_REQUEST_BYTES),
             ("grpc.http2.max_frame_size", 2**20),
             ("grpc.http2.min_ping_interval_without_data_ms", 1_000),  # accept clients' pings
         ]
@@ -98,8 +102,9 @@ def _grpc_server(settings: ServerSettings) -> grpc.aio.Server:
 async def _add_services(
     server: grpc.aio.Server, engine: Engine, policy: service.PolicyService
 ) -> health.aio.HealthServicer:
+    handlers = Handlers(engine)
     server.add_generic_rpc_handlers(
-        [policy.handlers(), open_inference.OpenInferenceService(engine).handlers()]
+        [policy.methods(handlers), open_inference.OpenInferenceService(engine).methods(handlers)]
     )
     names = [service.SERVICE, open_inference.SERVICE]
     health_service = health.aio.HealthServicer()
@@ -108,10 +113,9 @@ async def _add_services(
     health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
 
     pool: descriptor_pool.DescriptorPool = open_inference.POOL
-    for module in (policy_pb2, health_pb2, reflection_pb2):
+    for module in (policy_pb2, health_pb2):
         pool.AddSerializedFile(module.DESCRIPTOR.serialized_pb)
-    names += [health.SERVICE_NAME, reflection.SERVICE_NAME]
-    reflection.enable_server_reflection(names, server, pool)
+    add_reflection(server, [*names, health.SERVICE_NAME], pool)
     return health_service
 
 
@@ -133,7 +137,8 @@ def _credentials(settings: ServerSettings) -> grpc.ServerCredentials:
         ssl.create_default_context(cafile=ca).load_cert_chain(cert, key, password="")
     except OSError as error:
         raise ConfigError(
-            f"the TLS files must be PEM, and the key unencrypted and the certificate's: {error}"
+            "the TLS files must be in PEM format, and the key must be unencrypted and belong to "
+            f"the certificate: {error}"
         ) from None
     pair, authority = (key.read_bytes(), cert.read_bytes()), ca.read_bytes() if ca else None
     return grpc.ssl_server_credentials([pair], authority, require_client_auth=bool(ca))

@@ -27,7 +27,7 @@ def fuzzed(seeds, count):
 def check(message, answer, local):
     """A reply is a refusal, or the right action for what the message really says."""
     reply = ActReply.FromString(answer)
-    if reply.HasField("error"):
+    if reply.server_id:  # a refusal, or the answer to `identify`
         assert reply.error.code != StatusCode.INTERNAL.value[0]
         assert (reply.action, reply.raw_action) == ([], b"")
         return False

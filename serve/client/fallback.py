@@ -1,0 +1,48 @@
+"""The action that a caller chose for a missed step, and the checks that it must pass."""
+
+from typing import Any
+
+import numpy as np
+
+from bdq.errors import ConfigError, InputError
+from bdq.spec import Spec
+
+
+class Fallback:
+    """Either a fixed action, which is checked at once, or a function from the observation."""
+
+    def __init__(self, fallback: Any, spec: Spec) -> None:
+        self._spec = spec
+        self._function = fallback
+        if not callable(fallback):
+            row = self._flatten(fallback).copy()
+            self._function = lambda _: spec.action.unflatten(row)
+
+    def action(self, observation: Any, mask: Any, miss: Exception) -> Any:
+        """The action for a missed step. If the mask forbids it, the miss is raised after all."""
+        action = self._function(observation)
+        row = self._flatten(action)
+        if (flat_mask := self._spec.flatten_mask(mask)) is not None:
+            branches = zip(self._spec.bins or (), self._spec.split_mask(flat_mask), strict=True)
+            for branch, (bins, allowed) in enumerate(branches):
+                # A value between two bins counts as the nearer one, and as both if it is midway.
+                distance = np.abs(np.array(bins, np.float32) - row[branch])
+                if not allowed[np.isclose(distance, distance.min(), atol=0)].all():
+                    label = self._spec.action.label(branch)
+                    raise type(miss)(
+                        f"{miss}, and the mask forbids the fallback's {label} = {row[branch]:g}"
+                    )
+        return action
+
+    def _flatten(self, action: Any) -> np.ndarray:
+        layout = self._spec.action
+        try:
+            row = layout.flatten(action)
+        except InputError as error:
+            raise ConfigError(f"the fallback does not fit: {error}") from None
+        low, high = (bound.astype(np.float32) for bound in self._spec.action_bounds)
+        inside = (low <= row) & (row <= high) & ~(layout.whole & (row != row.round()))
+        if not inside.all():
+            label = layout.label(int(inside.argmin()))
+            raise ConfigError(f"the fallback does not fit: {label} is outside the action space")
+        return row
