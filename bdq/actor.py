@@ -48,8 +48,8 @@ class Actor(ABC):
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The joint action for one observation."""
         spec = self.spec
-        flat_mask = spec.flatten_mask(mask)
         row = spec.observation.flatten(observation)
+        flat_mask = spec.separate_mask(mask, row)
         actions = self.act_rows(row[None], None if flat_mask is None else flat_mask[None])
         return spec.action.unflatten(actions[0])
 
@@ -62,7 +62,7 @@ class Actor(ABC):
         spec = self.spec
         rows = spec.observation.flatten_batch(observations)
         if len(rows):
-            actions = self.act_rows(rows, spec.flatten_mask(mask, (len(rows),)))
+            actions = self.act_rows(rows, spec.separate_mask(mask, rows, (len(rows),)))
         else:
             actions = np.empty((0, spec.action.size), np.float32)
         if spec.observation.is_stacked(observations):

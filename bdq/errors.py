@@ -25,6 +25,10 @@ class TrainingError(Error):
     """Training cannot go on. The last good checkpoint stays."""
 
 
+class SimulatorError(TrainingError):
+    """The environment failed in the middle of a run. What was learned until then is saved."""
+
+
 class ContractError(Error):
     """The policy's observations or actions are not the ones that the caller expects."""
 

@@ -136,6 +136,10 @@ class Layout:
         columns = zip(*(self._leaves(self._tree, value) for value in values), strict=True)
         return self._join(list(columns), (len(values),))
 
+    def leaves(self, value: Any) -> list[Any]:
+        """The parts of a nested value, one for each field."""
+        return self._leaves(self._tree, value)
+
     def is_stacked(self, values: Any) -> bool:
         """Whether a batch is arrays with a leading axis, and not a sequence of single values."""
         return _is_stacked(self._tree, values)

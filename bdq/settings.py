@@ -1,11 +1,11 @@
 """The base of the trainer's and the server's settings: strict, frozen and read from TOML."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from .errors import ConfigError, suggestion
 
@@ -16,6 +16,15 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _no_truth_value_for_a_number(cls, value: Any, validate: Callable[[Any], Any]) -> Any:
+        result = validate(value)
+        given, read = (x if isinstance(x, list | tuple) else [x] for x in (value, result))
+        if any(type(a) is bool and type(b) is not bool for a, b in zip(given, read, strict=False)):
+            raise ValueError("give a number, not true or false")
+        return result
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:

@@ -1,19 +1,23 @@
 """The contract that travels from the environment, through the run and the file, to the client."""
 
-import hashlib
-import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from .contract import contract_of, differences, short_hash
 from .errors import InputError, ModelError
-from .layout import Field, Layout
+from .layout import Field, Layout, refuse_masked_array
+from .masks import flat_flags
 
 # Of the spec's JSON, which ONNX files and the wire carry. Checkpoints have a version of their own.
 FORMAT_VERSION = 1
+MASK_KEY = "action_mask"  # in `info`, or in a Dict observation
+# Readers of version 1 refuse a key that they do not know, except inside `provenance`. So what has
+# been added since, and what they can safely ignore, travels there.
+ADDITIONS = "wrappers", "mask_in_observation"
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,9 @@ class Spec:
     seen_low: tuple[float, ...] = field(default=(), repr=False)
     seen_high: tuple[float, ...] = field(default=(), repr=False)
     provenance: dict[str, Any] = field(default_factory=dict)
+    # Those that the controller must apply, innermost first. None for a policy of bdq 0.1.0.
+    wrappers: tuple[str, ...] | None = ()
+    mask_in_observation: bool = False  # the policy reads its mask from observation[MASK_KEY]
 
     @cached_property
     def bin_counts(self) -> tuple[int, ...]:
@@ -49,40 +56,80 @@ class Spec:
         leaves = self.action.fields
         return np.concatenate([f.low for f in leaves]), np.concatenate([f.high for f in leaves])
 
-    def contract_terms(self) -> dict[str, Any]:
-        """All that a controller relies on. Bins are part of it only where masks refer to them."""
+    @cached_property
+    def mask_columns(self) -> slice | None:
+        """Where the flat observation holds the mask, if the policy reads it from there."""
+        if not self.mask_in_observation:
+            return None
+        layout = self.observation
+        spans = [
+            s for f, s in zip(layout.fields, layout.slices, strict=True) if f.path[0] == MASK_KEY
+        ]
+        return slice(spans[0].start, spans[-1].stop)
+
+    def masks_for(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray | None:
+        """The masks in force for flat observations: those given, or the observations' own."""
+        return masks if self.mask_columns is None else observations[..., self.mask_columns] != 0
+
+    @cached_property
+    def contract(self) -> str:
+        """What a client sends back, so that only a stand-in for this policy can answer it."""
+        return self._version_1_hash() if self.wrappers is None else self._terms
+
+    def accepts(self, contract: str) -> bool:
+        """Whether this policy can stand in for the one that gave a client `contract`."""
+        return contract in self._known_contracts or not differences(contract, self._terms)
+
+    def conflicts(self, other: "Spec") -> list[str]:
+        """The terms that keep one of two policies from standing in for the other."""
+        # Version 1 did not record wrappers. A wrapped policy must not replace a bare one unnoticed.
+        ours, theirs = (replace(spec, wrappers=spec.wrappers or ()) for spec in (self, other))
+        return differences(ours._terms, theirs._terms)
+
+    @cached_property
+    def _terms(self) -> str:
+        terms = self._version_1_terms()
+        return contract_of(terms | {"mask": terms["mask"] or (), "wrappers": self.wrappers})
+
+    @cached_property
+    def _known_contracts(self) -> set[str]:
+        """Clients of version 1 compute its hash, maybe from a policy that lacked some terms."""
+        lacking = [(), ["joint names"], ["control period"], ["joint names", "control period"]]
+        return {self._terms, *map(self._version_1_hash, lacking)}
+
+    def _version_1_hash(self, lacking: Sequence[str] = ()) -> str:
+        return short_hash(self._version_1_terms() | dict.fromkeys(lacking), 16)
+
+    def _version_1_terms(self) -> dict[str, Any]:
+        """These are hashed, so their names and their form can never change."""
         return {
             "observation": [asdict(leaf) for leaf in self.observation.fields],
             "action": [asdict(leaf) for leaf in self.action.fields],
-            "mask": self.bins if self.masked else None,
+            "mask": self.bins if self.masked else None,  # only masks refer to bins
             "joint names": self.joint_names,
             "control period": self.control_period,
         }
 
-    @cached_property
-    def contract(self) -> str:
-        """A fingerprint that two policies share when one can stand in for the other."""
-        return hashlib.sha256(json.dumps(self.contract_terms()).encode()).hexdigest()[:16]
-
     def check_mask_given(self, given: bool) -> None:
         if self.masked and not given:
             raise InputError("this policy was trained with action masks and needs a mask")
+        if given and self.mask_in_observation:
+            raise InputError(f"this policy reads its mask from observation[{MASK_KEY!r}] alone")
         if given and not self.masked:
             raise InputError("this policy was trained without action masks and cannot honour one")
 
     def flatten_mask(self, mask: Any, batch: tuple[int, ...] = ()) -> np.ndarray | None:
-        """Flags as bool `[*batch, total bins]`. One mask may be a tuple of each branch's flags."""
+        """Flags as bool `[*batch, total bins]`, from any form that masks.py reads."""
         self.check_mask_given(mask is not None)
         if mask is None:
             return None
+        refuse_masked_array("the mask", mask)
         if batch and isinstance(mask, Sequence) and len(mask) == batch[0] > 0:
             return np.array([self.flatten_mask(row) for row in mask])
-        if isinstance(mask, Sequence) and tuple(map(np.size, mask)) == self.bin_counts:
-            mask = np.hstack(mask)
-        try:
-            flags = np.asarray(mask)
-        except ValueError:
-            raise InputError(f"mask does not match the bin counts {self.bin_counts}") from None
+        flat = isinstance(mask, np.ndarray) and mask.shape == (self.mask_size,)
+        flags = (
+            np.asarray(mask) if batch or flat else flat_flags(mask, self.action, self.bin_counts)
+        )
         if flags.shape != (*batch, self.mask_size):
             raise InputError(
                 f"mask has shape {flags.shape}, expected {(*batch, self.mask_size)}: "
@@ -92,6 +139,17 @@ class Spec:
         if flags.dtype != bool and not (allowed | (flags == 0)).all():
             raise InputError("mask must hold only true and false, or 1 and 0")
         return allowed
+
+    def separate_mask(
+        self, mask: Any, observations: np.ndarray, batch: tuple[int, ...] = ()
+    ) -> np.ndarray | None:
+        """The flat mask to send beside flat observations. One that repeats theirs is left out."""
+        if mask is not None and self.mask_in_observation:
+            as_input = replace(self, masked=True, mask_in_observation=False)
+            own: Any = self.masks_for(observations, None)
+            if np.all(as_input.flatten_mask(mask, batch) == own):
+                return None
+        return self.flatten_mask(mask, batch)
 
     def split_mask(self, mask: np.ndarray) -> list[np.ndarray]:
         """One flat mask as each branch's flags."""
@@ -110,22 +168,31 @@ class Spec:
                         f"{self.observation.label(index)} is {values[index]:g}, "
                         f"expected a whole number from {low:.0f} to {high:.0f}"
                     )
-        if mask is not None:
+        if (mask := self.masks_for(values, mask)) is not None:
             for branch, flags in enumerate(self.split_mask(mask)):
                 if not flags.any():
                     return f"the mask forbids every bin of {self.action.label(branch)}"
         return "the network's values for this observation are not finite"
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "format_version": FORMAT_VERSION,
-            **{item.name: getattr(self, item.name) for item in fields(self)},
-            "observation": [asdict(leaf) for leaf in self.observation.fields],
-            "action": [asdict(leaf) for leaf in self.action.fields],
+        values = {item.name: getattr(self, item.name) for item in fields(self)}
+        additions = {name: values.pop(name) for name in ADDITIONS}
+        if self.wrappers is not None:
+            values["provenance"] = {**self.provenance, "additions": additions}
+        layouts = {
+            name: list(map(asdict, values[name].fields)) for name in ("observation", "action")
         }
+        return {"format_version": FORMAT_VERSION, **values, **layouts}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Spec":
+        provenance = dict(stored["provenance"])
+        stored = {
+            "wrappers": None,
+            **stored,
+            **provenance.pop("additions", {}),
+            "provenance": provenance,
+        }
         values = {key: _tuples(value) for key, value in stored.items()}
         if (version := values.pop("format_version")) > FORMAT_VERSION:
             raise ModelError(

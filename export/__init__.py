@@ -14,8 +14,12 @@ def export(
     run: str | os.PathLike[str],
     out: str | os.PathLike[str],
     checkpoint: Literal["best", "latest"] = "best",
+    wrapped: bool = False,
 ) -> Path:
-    """Write the policy to `out`, but only if the file then acts as the torch policy does."""
+    """Write the policy to `out`, but only if the file then acts as the torch policy does.
+
+    `wrapped` confirms that the controller applies the wrappers that the policy was trained through.
+    """
     with needs_extra("train"):
         from bdq.serve.model import Model
         from bdq.train.checkpoint.run_dir import Run
@@ -28,6 +32,12 @@ def export(
     if out.is_dir() or out.resolve() in [file.resolve() for file in own_files]:
         raise ConfigError(f"{out} is a folder or a part of the run: name an .onnx file")
     snapshot = folder.snapshot(checkpoint)
+    if snapshot.spec.wrappers and not wrapped:
+        raise ConfigError(
+            f"the policy was trained through {', '.join(snapshot.spec.wrappers)}, and would give "
+            "the bare robot wrong actions. Train without that or, if your controller applies the "
+            "same, export with --wrapped"
+        )
     if not len(snapshot.observations):
         raise ModelError(f"{folder.path} has not saved a trained policy yet")
     snapshot.check_finite()

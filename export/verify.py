@@ -63,7 +63,7 @@ def _expected(snapshot: Snapshot) -> tuple[np.ndarray, np.ndarray]:
     observations, *mask = policy.tensors(snapshot.observations, snapshot.masks)
     with torch.no_grad():
         outputs = policy.network(policy.features(observations))
-        margins = policy.network.margins(outputs, mask[0] if mask else None)
+        margins = policy.network.margins(outputs, policy.mask_for(observations, *mask))
     sizes = outputs.abs().flatten(1).amax(1, keepdim=True)
     sizes = sizes.maximum(sizes.median()).clamp(min=torch.finfo().tiny)
     return actions, np.broadcast_to((margins / sizes).numpy(), actions.shape)

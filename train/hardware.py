@@ -1,11 +1,11 @@
 """Fitting a run to the machine: its cores, its device and its fastest precision."""
 
-import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
+from bdq import cpus
 from bdq.errors import ConfigError
 
 from .config import Config
@@ -15,8 +15,7 @@ WEIGHTS_WORTH_THREADS = 500_000
 
 
 def usable_cores(config: Config) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return config.threads or min(cores or 1, MOST_THREADS)
+    return config.threads or min(cpus.usable_cores(), MOST_THREADS)
 
 
 def is_large(network: torch.nn.Module) -> bool:
@@ -42,6 +41,13 @@ def learning_dtype(config: Config, device: torch.device) -> torch.dtype:
     has = torch.cpu.get_capabilities()
     native = device.type == "cpu" and (has.get("avx512_bf16") or has.get("amx_bf16"))
     return torch.bfloat16 if native and config.precision == "auto" else torch.float32
+
+
+def float32_convolutions(device: torch.device) -> AbstractContextManager[None]:
+    """cuDNN's default is TF32, in which a policy would act unlike its exported file."""
+    if device.type != "cuda":
+        return nullcontext()
+    return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
 
 
 @contextmanager

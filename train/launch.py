@@ -1,13 +1,12 @@
 """Starting and resuming a run: where its parts are wired together."""
 
 import logging
+import math
 import os
-import signal
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
-from time import monotonic
 from typing import Any
 
 from bdq.errors import ConfigError, TrainingError
@@ -18,18 +17,27 @@ from .checkpoint.versions import read_checkpoint
 from .config import Config, resolve
 from .config.file import config_text, overridden, read_chosen, read_settings
 from .envs.make import EnvSource
-from .hardware import torch_set_up
+from .hardware import float32_convolutions, torch_set_up
 from .learner import Learner
 from .loop import Loop
 from .reporting.report import Reporter
+from .signals import DeferredSignals
 from .sources.base import Feed, Source
-from .sources.online import OnlineSource
+from .sources.online import online_source
 
 log = logging.getLogger(__name__)
 AnyPath = str | os.PathLike[str]
 Callback = Callable[[Learner], bool | None]
 
-MAY_CHANGE_ON_RESUME = {"steps", "seconds", "threads", "device", "precision"}
+MAY_CHANGE_ON_RESUME = {
+    "steps",
+    "seconds",
+    "threads",
+    "workers",
+    "device",
+    "cuda_graph",
+    "precision",
+}
 # These give a policy's weights their meaning, so a run with `init` takes them from the earlier run.
 INHERITED = {"algo", "bins", "bin_power", "action_bounds", "hidden", "head_hidden", "layer_norm"}
 INHERITED |= {"normalize", "knots", "wires", "edges", "gamma", "value_scale", "constants"}
@@ -64,21 +72,20 @@ def train(
     chosen = overridden(read_chosen(Path(config)) if config else {}, given)
     if "constants" in chosen:
         raise ConfigError("unknown setting 'constants'")
-    init = Config.parse(chosen).init
-    inherited = Run(init).snapshot().config.model_dump(include=INHERITED) if init else {}
+    earlier = Run(init) if (init := Config.parse(chosen).init) else None
+    inherited = earlier.snapshot().config.model_dump(include=INHERITED) if earlier else {}
     before_traits = resolve(chosen, inherited=inherited)
     run.refuse_if_taken()
-    source = _source_of(env, before_traits)
-    resolved = resolve(chosen, source.traits, inherited)
-    text = config_text(resolved, chosen)
-    learner = Learner(source.spec, resolved, source.traits.stacked_frames)
-    if init:
-        learner.start_from(Run(init))
-    with source.open(learner) as feed, run.locked():
-        run.refuse_if_taken()
-        learner.save(run.latest_file)  # first, so that a run killed at any moment can resume
-        run.write_config(text)
-        _drive(run, learner, feed, progress, callback)
+    with _source_of(env, before_traits) as source, _memory_errors():
+        resolved = resolve(chosen, source.traits, inherited)
+        learner = Learner(source.spec, resolved, source.traits.stacked_frames)
+        if earlier:
+            learner.start_from(earlier)
+        with source.open(learner) as feed, run.locked():
+            run.refuse_if_taken()
+            run.save(learner.save, run.latest_file)  # first, so that a killed run can resume
+            run.write_config(config_text(resolved, chosen))
+            _drive(run, learner, feed, progress, callback)
     return run
 
 
@@ -102,18 +109,30 @@ def resume(
         if not run.config_file.exists():
             run.write_config(config_text(before, Config.model_fields))
         config = _edited(before, run.config_file)
-        source = _source_of(env, config)
-        now = source.spec.contract, source.spec.bins, source.traits.fixed.get("envs", config.envs)
-        if now != (spec.contract, spec.bins, config.envs):
-            raise ConfigError("the environment's spaces or count have changed since the run began")
-        learner = Learner(spec, config, source.traits.stacked_frames)
-        learner.restore(checkpoint)
-        if learner.progress >= 1:
-            log.info("the run is complete; raise the budget in %s to go on", run.config_file)
-        else:
+        with _source_of(env, config, spec) as source, _memory_errors():
+            learner = Learner(
+                _continued(spec, source, config), config, source.traits.stacked_frames
+            )
+            learner.restore(checkpoint)
+            if learner.progress >= 1:
+                log.info("the run is complete; raise the budget in %s to go on", run.config_file)
+                return run
             with source.open(learner) as feed:
                 _drive(run, learner, feed, progress, callback)
     return run
+
+
+def _continued(spec: Spec, source: Source, config: Config) -> Spec:
+    """A resumed run's spec, if its source is still the same task."""
+    if spec.wrappers is None:  # bdq 0.1.0 did not look for them
+        spec = replace(spec, wrappers=source.spec.wrappers)
+    changed = spec.conflicts(source.spec)
+    changed += ["number of environments"] * (
+        source.traits.fixed.get("envs", config.envs) != config.envs
+    )
+    if changed:
+        raise ConfigError(f"the environment has changed since the run began: {', '.join(changed)}")
+    return spec
 
 
 def _edited(config: Config, file: Path) -> Config:
@@ -129,59 +148,43 @@ def _edited(config: Config, file: Path) -> Config:
     return edited
 
 
-def _source_of(env: EnvSource | None, config: Config) -> Source:
+def _source_of(
+    env: EnvSource | None, config: Config, known: Spec | None = None
+) -> AbstractContextManager[Source]:
     if not config.dataset:
-        return OnlineSource(env, config)
+        return online_source(env, config, known)
     if env is not None:
         raise ConfigError("learn from an environment or from a dataset, not both")
     from .sources.offline import OfflineSource  # needs the `offline` extra
 
-    return OfflineSource(config)
+    return nullcontext(OfflineSource(config))
+
+
+@contextmanager
+def _memory_errors() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:  # torch has no class of its own for the CPU's
+        if not (isinstance(error, MemoryError) or "memory" in str(error)):
+            raise
+        raise TrainingError(
+            "the run does not fit in memory: lower hidden, bins, batch_size, envs or replay_size"
+        ) from error
 
 
 def _drive(
     run: Run, learner: Learner, feed: Feed, progress: bool, callback: Callback | None
 ) -> None:
-    with _deferred_signals() as signals:
+    with DeferredSignals() as signals, float32_convolutions(learner.policy.device):
         try:
             with closing(Reporter(learner, run, progress)) as reporter:
-                Loop(run, learner, feed, reporter).train(
-                    lambda _: bool(signals or (callback and callback(learner)))
-                )
+                Loop(run, learner, feed, reporter, lambda: signals.caught_at).train(callback)
         except OSError as error:
             raise TrainingError(
                 f"cannot write to {run.path}: {error.strerror}. The last checkpoint is whole: "
                 "make room, then continue with `bdq resume`"
             ) from error
-        if signals:
+        if signals.caught_at < math.inf:
             log.info("saved at step %d; continue with `bdq resume`", learner.counters.step)
         elif not learner.counters.updates:
             log.warning("the policy is untrained: the budget ended before the first update")
-
-
-@contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Hold Ctrl-C and SIGTERM until the run is saved. A later one ends it at once."""
-    caught: list[int] = []
-    first_at = 0.0
-
-    def leave() -> None:
-        raise KeyboardInterrupt if caught[0] == signal.SIGINT else SystemExit(128 + caught[0])
-
-    def hold(number: int, _: object) -> None:
-        nonlocal first_at
-        first_at = first_at if caught else monotonic()
-        caught.append(number)
-        if monotonic() - first_at > 1:  # `timeout` and the like send one signal twice
-            leave()
-
-    numbers = (signal.SIGINT, signal.SIGTERM)
-    main = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, hold) for number in numbers if main}
-    try:
-        yield caught
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-    if caught:
-        leave()

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -37,6 +38,8 @@ class Counters:
     updates: int = 0
     seconds: float = 0.0
     next_evaluation: int = 0  # a step
+    compared_step: int = 0  # the last at which the policy was compared with the best one
+    evaluation_seconds: float = 0.0  # that the last evaluation took
     metrics_bytes: int = 0  # of metrics.jsonl; later rows are from steps that a crash lost
 
 
@@ -64,13 +67,18 @@ class Learner:
         self.agent = build_agent(policy, self.spec, self.config)
         self.policy = policy
         if self.config.averaged_updates:
-            self.policy = Policy(policy.features, copy.deepcopy(policy.network))
+            self.policy = Policy(
+                policy.features, copy.deepcopy(policy.network), policy.mask_columns
+            )
 
     @property
     def progress(self) -> float:
         """The share of the budget that is spent. Schedules follow it."""
         if self.config.seconds:
-            return self.counters.seconds / self.config.seconds
+            # Training ends early enough for the last evaluation to fit in the budget.
+            return self.counters.seconds / (
+                self.config.seconds - min(self.counters.evaluation_seconds, self.config.seconds / 5)
+            )
         assert self.config.steps
         return self.counters.step / self.config.steps
 
@@ -78,13 +86,14 @@ class Learner:
         self.replay.add(rollout)
         self.statistics.add(rollout)
         if self.config.normalize:
-            self.policy.features.fit(self.statistics.mean, self.statistics.std)
+            moments = self.statistics.observations
+            self.policy.features.fit(moments.mean, moments.std)
 
-    def learn(self, updates: int) -> Means:
+    def learn(self, updates: int, interrupted: Callable[[], bool]) -> Means:
         """Run this many updates, in rounds of about equal size, and return their figures."""
         config, counters, figures = self.config, self.counters, Means()
         end = counters.updates + updates
-        while (left := end - counters.updates) > 0:
+        while (left := end - counters.updates) > 0 and not interrupted():
             rounds = 1 if self.agent.on_policy else math.ceil(left / UPDATES_PER_ROUND)
             count = math.ceil(left / rounds)
             context = UpdateContext(
@@ -92,6 +101,7 @@ class Learner:
                 counters.step,
                 counters.updates,
                 self.statistics.reward_scale(config.value_scale, config.gamma),
+                self.statistics.reward_limit(config.value_scale, config.gamma),
                 needs_float32=not config.normalize and self.statistics.off_centre,
             )
             result = self.agent.learn(self.replay, count, context, self.rng)
@@ -121,8 +131,8 @@ class Learner:
         }
         spec = replace(
             self.spec,
-            seen_low=tuple(self.statistics.low.tolist()) if seen else (),
-            seen_high=tuple(self.statistics.high.tolist()) if seen else (),
+            seen_low=tuple(self.statistics.observations.low.tolist()) if seen else (),
+            seen_high=tuple(self.statistics.observations.high.tolist()) if seen else (),
             provenance=provenance,
         )
         arrays = self.replay.arrays
@@ -146,7 +156,10 @@ class Learner:
         """Take an earlier run's policy, and the statistics that its inputs and values rest on."""
         snapshot = earlier.snapshot()
         terms = ("observation", "action", "bins", "masked")
-        if changed := [t for t in terms if getattr(snapshot.spec, t) != getattr(self.spec, t)]:
+        changed = [t for t in terms if getattr(snapshot.spec, t) != getattr(self.spec, t)]
+        if changed := changed or [
+            t for t in snapshot.spec.conflicts(self.spec) if t == "joint names"
+        ]:
             raise ConfigError(f"cannot start from {earlier.path}: {', '.join(changed)} differ")
         try:
             self.policy.load_state_dict(snapshot.policy.state_dict())

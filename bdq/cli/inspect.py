@@ -3,7 +3,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from bdq.layout import name_of
-from bdq.spec import Spec
+from bdq.spec import MASK_KEY, Spec
 
 from .arguments import Output, Parser
 from .sources import add_source, open_source, run_folder
@@ -23,9 +23,10 @@ def run(arguments: Namespace, output: Output) -> None:
             spec, digest = actor.spec, actor.digest
     identity = {"digest": digest, "contract": spec.contract}
     if arguments.json:
-        output(json.dumps({**identity, **spec.to_dict()}))
+        output(json.dumps({**identity, **spec.to_dict(), "wrappers": spec.wrappers}))
         return
-    facts = {**identity, "control period": spec.control_period, **spec.provenance}
+    facts = {**identity, "control period": spec.control_period}
+    facts |= {"wrappers": ", ".join(spec.wrappers or ()) or None, **spec.provenance}
     for name, value in facts.items():
         if value is not None:
             output(f"{name:<16}{_plain(str(value))}")
@@ -40,6 +41,8 @@ def _layout_lines(spec: Spec) -> Iterator[str]:
         yield f"  {span.start}:{span.stop}  {name}  {field.kind} {list(field.shape)}"
     if spec.masked:
         yield f"\nmask: bool [{spec.mask_size}], required"
+    if spec.mask_in_observation:
+        yield f"\nmask: observation[{MASK_KEY!r}]"
     yield f"\naction: float32 [{spec.action.size}]"
     for index, (name, low, high) in enumerate(
         zip(spec.branch_names, *spec.action_bounds, strict=True)

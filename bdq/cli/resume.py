@@ -1,4 +1,5 @@
 from argparse import Namespace
+from pathlib import Path
 
 from .arguments import Output, Parser
 
@@ -11,4 +12,5 @@ def add_arguments(parser: Parser) -> None:
 def run(arguments: Namespace, output: Output) -> None:
     from bdq.train import resume
 
-    output(resume(arguments.run).path)
+    resume(arguments.run)
+    output(Path(arguments.run))

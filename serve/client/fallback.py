@@ -22,7 +22,9 @@ class Fallback:
         """The action for a missed step. If the mask forbids it, the miss is raised after all."""
         action = self._function(observation)
         row = self._flatten(action)
-        if (flat_mask := self._spec.flatten_mask(mask)) is not None:
+        seen = self._spec.observation.flatten(observation)
+        flat_mask = self._spec.masks_for(seen, self._spec.separate_mask(mask, seen))
+        if flat_mask is not None:
             branches = zip(self._spec.bins or (), self._spec.split_mask(flat_mask), strict=True)
             for branch, (bins, allowed) in enumerate(branches):
                 # A value between two bins counts as the nearer one, and as both if it is midway.

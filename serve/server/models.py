@@ -88,8 +88,7 @@ def _load_and_time(path: Path) -> Model:
 
 
 def _check_same_contract(new: Model, old: Model) -> None:
-    before, now = old.spec.contract_terms(), new.spec.contract_terms()
-    if changed := [term for term in before | now if now.get(term) != before.get(term)]:
+    if changed := new.spec.conflicts(old.spec):
         raise ContractError(f"the new file changes the contract ({', '.join(changed)})")
 
 

@@ -63,7 +63,7 @@ class PolicyService:
         self._engine.budget.reserve(size)
         name, model = self._engine.repository.find(request.model)
         spec, layout = model.spec, model.spec.observation
-        if request.contract not in ("", spec.contract):
+        if request.contract and not spec.accepts(request.contract):
             raise ContractError(
                 f"the observations or actions of {name!r} have changed since this client "
                 f"connected: its contract is now {spec.contract}"

@@ -58,6 +58,7 @@ def test_a_run_its_file_and_its_server_give_the_same_returns(tmp_path, run_main)
         ("train Hopper-v5 --out r --hidden 8,8", "separate values with spaces"),
         ("train Hopper-v5 --out r --env-args {a:1}", "double quotes"),
         ("train nowhere:Env-v0 --out r", "nowhere"),
+        ("train Hopper-v5 --env Ant-v5 --out r", "not both Hopper-v5 and Ant-v5"),
         ("train --out r", "no environment"),
         ("train Hopper-v5 --out r --config none.toml", "cannot read none.toml"),
         ("resume r", "not a run folder"),

@@ -1,14 +1,21 @@
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import grpc
+import numpy as np
 
 from bdq.serve.addresses import target_of
-from bdq.train import train
+from bdq.train import loop, train
+from bdq.train.checkpoint.archive import read_archive
 from bdq.train.config import resolve
 from bdq.train.config.algorithms import ignored_by
 from bdq.train.envs import spaces
+from bdq.train.envs.make import Factory
+from bdq.train.envs.trial import examine
+from bdq.train.envs.vector import EnvGroup
+from bdq.train.evaluate import evaluate
 
 COMMAND = [sys.executable, "-m", "bdq"]
 QUICK = {"hidden": [32], "batch_size": 64, "warmup": 100, "steps_per_update": 8, "threads": 1}
@@ -27,6 +34,27 @@ def quick_train(env, out, **settings):
     return train(env, out, progress=False, **over(budget | QUICK, settings))
 
 
+def train_and_save_often(env, out):
+    """For a process of its own, which is then stopped."""
+    loop.SAVE_SECONDS, loop.SAVE_COST = 0.02, 0.5
+    with suppress(KeyboardInterrupt):
+        quick_train(env, out, steps=10**9)
+
+
+def arrays_of(run):
+    _, parts = read_archive(run.latest_file, "agent", "replay", "statistics")
+    return {(part, name): array for part in parts for name, array in parts[part].items()}
+
+
+def same_arrays(one, other):
+    return one.keys() == other.keys() and all(np.array_equal(one[k], other[k]) for k in one)
+
+
+def score(run, env, episodes=10):
+    actor = run.snapshot().actor()
+    return evaluate(actor, EnvGroup([env], actor.spec), episodes, seed=0).mean_return
+
+
 def bdq_command(*arguments, **options):
     command = [*COMMAND, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=200, **options)
@@ -38,6 +66,11 @@ def config_of(**settings):
 
 def spec_of(observation_space, action_space, masked=False, **settings):
     return spaces.spec_of(observation_space, action_space, masked, config_of(**settings))
+
+
+def spec_after_trial(source, **settings):
+    config = config_of(**settings)
+    return examine(Factory(source, config), config).spec
 
 
 def eventually(condition, seconds=60):

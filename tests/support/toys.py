@@ -137,5 +137,28 @@ class Spot(Toy):
         return float(action[0] * self.side)
 
 
+def random_space(rng, depth=2):
+    kind = rng.integers(8 if depth else 5)
+    shape = tuple(rng.integers(1, 4, rng.integers(3)).tolist())
+    if kind == 0:
+        dtype = rng.choice(["float16", "float32", "float64"])
+        low = (rng.normal(size=shape) * 10.0 ** rng.integers(-3, 4)).astype(dtype)
+        width = rng.random(shape) * (rng.random(shape) < 0.8)  # some are fixed
+        return spaces.Box(np.asarray(low), np.asarray(low + width.astype(dtype)), shape, dtype)
+    if kind == 1:
+        return spaces.Box(3, int(rng.choice([4, 100])), shape, rng.choice(["uint8", "int64"]))
+    if kind == 2:
+        return spaces.Discrete(rng.integers(1, 9), start=rng.integers(-9, 9))
+    if kind == 3:
+        shape = shape or (4,)
+        return spaces.MultiDiscrete(rng.integers(1, 12, shape), start=rng.integers(-9, 9, shape))
+    if kind == 4:
+        return spaces.MultiBinary(shape or 3)
+    children = [random_space(rng, depth - 1) for _ in range(rng.integers(1, 5))]
+    if kind == 5:
+        return spaces.Tuple(children)
+    return spaces.Dict(list(zip(["z", "é", "0", "a b"], children, strict=False)))
+
+
 for toy in (Copy, Masked, Spoiled):
     gymnasium.register(f"{toy.__name__}-v0", toy)

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -5,15 +7,9 @@ from gymnasium.vector import SyncVectorEnv
 
 import bdq
 from bdq.train import resume
-from bdq.train.envs.vector import EnvGroup
-from bdq.train.evaluate import evaluate
-from helpers import quick_train
+from bdq.train.envs.trial import PLAIN_STEPS
+from helpers import quick_train, score
 from toys import Copy, Masked, Steady
-
-
-def score(run, env):
-    actor = run.snapshot().actor()
-    return evaluate(actor, EnvGroup([env], actor.spec), 10, seed=0).mean_return
 
 
 @pytest.mark.parametrize(
@@ -22,6 +18,32 @@ def score(run, env):
 def test_the_default_learns_at_any_scale(tmp_path, scales):
     run = quick_train(lambda: Copy(**scales), tmp_path, steps=4000)
     assert score(run, Copy(**scales)) / scales.get("pay", 1) > 4.5
+
+
+@pytest.mark.parametrize(("part", "value"), [(0, 65535.0), (0, -9999.0), (1, -1e6), (1, 1e30)])
+@pytest.mark.parametrize("when", [2, 700])
+def test_one_outlier_does_not_end_learning(tmp_path, part, value, when):
+    steps = itertools.count()
+
+    class Glitch(Copy):
+        def step(self, action):
+            result = list(super().step(action))
+            if next(steps) == when + PLAIN_STEPS:
+                result[part] = np.array([value, 0, 7]) if part == 0 else value
+            return tuple(result)
+
+    run = quick_train(Glitch, tmp_path, steps=4000)
+    assert score(run, Copy()) > 4.5
+    assert max(map(abs, run.spec().seen_low[:2] + run.spec().seen_high[:2])) <= 1.3
+
+
+def test_a_rare_bonus_outweighs_its_everyday_cost(tmp_path):
+    class Lottery(Steady):
+        def reward(self, action):
+            return action * (5000.0 * (self.np_random.random() < 0.005) - 1)
+
+    run = quick_train(Lottery, tmp_path, steps=12_000, eval_episodes=0)
+    assert run.snapshot().actor().act([0]) == 1
 
 
 def test_the_paper_preset_learns(tmp_path):

@@ -1,32 +1,18 @@
+import os
 import resource
 import signal
 import subprocess
 import tomllib
 
-import gymnasium
 import numpy as np
 import pytest
-from gymnasium import spaces
 
 import bdq
 from bdq.train import loop, resume, train
 from bdq.train.checkpoint.archive import read_archive
 from bdq.train.checkpoint.run_dir import Run
-from bdq.train.sources.balance import learners_share
-from bdq.train.sources.online import worker_count
-from helpers import COMMAND, bdq_command, config_of, eventually, quick_train
-from toys import UNIT, Copy, Masked, Spoiled, Toy
-
-PARTS = "agent", "replay", "statistics"
-
-
-def arrays_of(run):
-    _, parts = read_archive(run.latest_file, *PARTS)
-    return {(part, name): array for part in parts for name, array in parts[part].items()}
-
-
-def same_arrays(one, other):
-    return one.keys() == other.keys() and all(np.array_equal(one[k], other[k]) for k in one)
+from helpers import COMMAND, arrays_of, bdq_command, eventually, quick_train, same_arrays
+from toys import Copy, Spoiled
 
 
 def saved_step(run):
@@ -38,53 +24,17 @@ def test_a_seed_gives_the_same_run_on_one_core_or_two(tmp_path):
         run = quick_train("Hopper-v5", tmp_path / name, steps=2001, eval_episodes=1, **settings)
         return arrays_of(run), [{**row, "seconds": 0} for row in run.metrics()]
 
-    one, two, other = outcome("a"), outcome("b", threads=2), outcome("c", seed=1)
+    one, two, other = outcome("a"), outcome("b", workers=1), outcome("c", seed=1)
     assert same_arrays(one[0], two[0])
     assert one[1] == two[1]
     assert one[1][-1]["step"] == 2001
     assert not same_arrays(one[0], other[0])
 
 
-@pytest.mark.parametrize("algo", ["bdq", "factored-pg"])
-def test_a_run_is_the_same_however_its_environments_are_shared(tmp_path, monkeypatch, algo):
-    def arrays(threads, share):
-        monkeypatch.setattr("bdq.train.sources.online.learners_share", lambda *_: share)
-        settings = {"algo": algo, "steps": 1500, "rollout": 16, "eval_episodes": 0}
-        folder = tmp_path / f"{threads} {share}"
-        return arrays_of(quick_train(Masked, folder, threads=threads, **settings))
-
-    alone = arrays(1, 0)
-    assert same_arrays(alone, arrays(4, 0))
-    assert same_arrays(alone, arrays(2, 5))
-
-
-@pytest.mark.parametrize(
-    ("workers", "load", "share"), [(1, 0, 8), (1, 0.5, 4), (1, 0.8, 0), (1, 9, 0), (3, 1 / 6, 2)]
-)
-def test_the_learner_steps_what_lets_it_end_with_the_workers(workers, load, share):
-    """With a load of 0.5, learning takes as long as 8 of the 16: 8 + 4 against the worker's 12."""
-    assert learners_share(16, workers, load) == share
-
-
-@pytest.mark.parametrize(
-    ("cores", "threads", "workers"), [(1, None, 0), (2, None, 1), (2, 1, 0), (8, 2, 1), (8, 8, 4)]
-)
-def test_workers_keep_to_the_cores_that_a_run_was_given(monkeypatch, cores, threads, workers):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores))
-    assert worker_count(config_of(threads=threads)) == workers
-
-
 def test_a_runs_config_repeats_it(tmp_path, copy_run):
     again = train(out=tmp_path, config=copy_run.config_file, progress=False)
     assert same_arrays(arrays_of(again), arrays_of(copy_run))
     assert None not in tomllib.loads(again.config_file.read_text()).values()
-
-
-def test_the_best_policy_is_the_one_that_evaluated_best(tmp_path):
-    run = quick_train(Toy, tmp_path, steps=12_000, steps_per_update=64, eval_episodes=1)
-    scores = [row["eval_return"] for row in run.metrics() if "eval_return" in row]
-    assert len(scores) > 2
-    assert run.snapshot().spec.provenance["eval_return"] == max(scores)
 
 
 def test_training_never_overwrites(copy_run):
@@ -184,7 +134,7 @@ def test_a_pickle_in_a_checkpoint_is_refused(tmp_path):
         Run(tmp_path).snapshot()
 
 
-@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize(
     ("part", "cause"),
     [
@@ -194,13 +144,13 @@ def test_a_pickle_in_a_checkpoint_is_refused(tmp_path):
     ],
 )
 def test_a_failing_environment_stops_the_run_with_the_step_and_cause(
-    tmp_path, part, cause, threads
+    tmp_path, part, cause, workers
 ):
     with pytest.raises(bdq.TrainingError, match=f"step 1,536: .*{cause}"):
         quick_train(
-            lambda: Spoiled(part, 100), tmp_path, steps=9000, threads=threads, eval_episodes=0
+            lambda: Spoiled(part, 100), tmp_path, steps=9000, workers=workers, eval_episodes=0
         )
-    Run(tmp_path).snapshot().check_finite()
+    assert saved_step(Run(tmp_path)) == 1536
 
 
 def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
@@ -210,44 +160,40 @@ def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
     Run(tmp_path).snapshot("latest").check_finite()
 
 
-class Misshapen(Toy):
-    def observe(self):
-        return np.zeros(3)
+def test_a_run_whose_folder_is_renamed_never_writes_into_its_successor(tmp_path):
+    def replace_the_folder(_):
+        if not (tmp_path / "old").exists():
+            (tmp_path / "run").rename(tmp_path / "old")
+            bdq_command(
+                "train", "toys:Copy-v0", "--out", tmp_path / "run", "--steps", 16, "--seed", 7
+            )
+
+    with pytest.raises(bdq.TrainingError, match="moved or removed"):
+        quick_train(Copy, tmp_path / "run", callback=replace_the_folder)
+    assert [Run(tmp_path / "run").spec(x).provenance["seed"] for x in ("best", "latest")] == [7, 7]
+    assert resume(tmp_path / "old", Copy, progress=False).metrics()[-1]["step"] == 400
 
 
-class NoWayOut(Masked):
-    def info(self):
-        info = super().info()
-        info["action_mask"][:4] *= self.time < 2
-        return info
+def test_paths_are_fixed_before_an_environment_can_change_the_folder(
+    tmp_path, monkeypatch, copy_run
+):
+    def make():
+        os.chdir(tmp_path / "scratch")
+        return Copy()
+
+    (tmp_path / "scratch").mkdir()
+    monkeypatch.chdir(tmp_path)
+    quick_train(make, "run", init=os.path.relpath(copy_run))
+    assert (tmp_path / "run" / "latest.npz").exists()
+    assert not list((tmp_path / "scratch").iterdir())
 
 
-@pytest.mark.parametrize(
-    ("make", "message"),
-    [
-        (lambda: Toy(UNIT, spaces.Box(-np.inf, np.inf, (1,))), "unbounded"),
-        (Misshapen, r"observation has shape \(3,\), expected \(2,\)"),
-        (lambda: Spoiled("observation", 1), "not finite"),
-        (lambda: Spoiled("reward", 1), "not finite"),
-        (lambda: Toy(length=np.inf), "no time limit"),
-        (NoWayOut, r"forbids every bin of action\[0\]"),
-        ("Hoper-v5", "Hopper"),
-        (Toy(), "function that makes it"),
-    ],
-)
-def test_the_check_names_what_is_wrong_before_a_folder_is_made(tmp_path, make, message):
-    with pytest.raises(bdq.ConfigError, match=message):
-        quick_train(make, tmp_path / "run")
-    assert not (tmp_path / "run").exists()
+def test_running_out_of_memory_is_named(tmp_path):
+    def little_memory():
+        resource.setrlimit(resource.RLIMIT_DATA, (2**30,) * 2)
 
-
-def test_names_follow_ctrl_and_the_period_follows_the_wrappers(tmp_path):
-    class Twice(gymnasium.Wrapper):
-        def step(self, action):
-            self.env.step(action)
-            return self.env.step(action)
-
-    run = quick_train(lambda: Twice(gymnasium.make("Ant-v5")), tmp_path, steps=16, eval_episodes=0)
-    spec = run.snapshot().spec
-    assert spec.joint_names[:3] == ("hip_4", "ankle_4", "hip_1")  # the joints begin with hip_1
-    assert spec.control_period == 0.1
+    flags = "--hidden", 8192, 8192, 8192, "--threads", 1
+    result = bdq_command(
+        "train", "toys:Copy-v0", "--out", tmp_path, *flags, preexec_fn=little_memory
+    )
+    assert "does not fit in memory" in result.stderr

@@ -1,5 +1,6 @@
 """What the loop asks of an agent, and what all agents share."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -30,6 +31,7 @@ class UpdateContext(NamedTuple):
     step: int
     updates: int  # done so far
     reward_scale: float
+    reward_limit: float = math.inf  # before scaling
     needs_float32: bool = False  # whether bfloat16 would round an observation's changes away
 
 
@@ -120,6 +122,7 @@ class Agent(Checkpointed, ABC):
         for chunk in self._chunks(0, len(features)):
             features[chunk] = self.policy.features(observations[chunk])
         masks = self._rows(windows.masks) if self.spec.masked else None
+        masks = self.policy.mask_for(observations, masks)
 
         length, count = windows.rows.shape
         # No return ends at a window's first row, so that row needs no value.
@@ -129,8 +132,9 @@ class Agent(Checkpointed, ABC):
         ).numpy(force=True)
         values = np.zeros((length, count, later.shape[1]), np.float32)
         values[1:] = later.reshape(length - 1, count, -1)
+        limit = min(context.reward_limit, float(np.finfo(np.float32).max))
         returns = lambda_returns(
-            (windows.rewards * context.reward_scale)[..., None],
+            (windows.rewards.clip(-limit, limit) * context.reward_scale)[..., None],
             (np.float32(config.gamma) * ~windows.terminated)[..., None],
             values,
             windows.is_step[..., None],

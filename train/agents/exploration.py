@@ -18,7 +18,11 @@ class Explorer(TorchActor):
         self._config = config
         self._low, self._high = (bound.astype(np.float32) for bound in spec.action_bounds)
         # Noise could move an action into a bin that the mask forbids.
-        self._noisy = ~spec.action.whole & bool(config.noise) & (not spec.masked)
+        self._noisy = (
+            ~spec.action.whole
+            & bool(config.noise)
+            & (not (spec.masked or spec.mask_in_observation))
+        )
         self._std = self._noisy * config.noise * (self._high / 2 - self._low / 2)
 
     def figures(self, progress: float, warming_up: bool) -> dict[str, float]:

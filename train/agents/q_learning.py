@@ -1,6 +1,7 @@
 """Q-learning, for any Q-function."""
 
 import copy
+from functools import partial
 
 import numpy as np
 import torch
@@ -28,9 +29,8 @@ class QLearning(Agent):
         super().__init__(policy, spec, config)
         self.target = copy.deepcopy(self.online).requires_grad_(False)
         self.optimizer = Optimizer(self.online, config.max_grad_norm)
-        # Clipping reads each norm back from the GPU, which a graph cannot do.
-        capture = self.device.type == "cuda" and not config.max_grad_norm
-        self._captured = Captured(self._update, self.device) if capture else None
+        capture = self.device.type == "cuda" and config.cuda_graph
+        self._captured = Captured(self.device) if capture else None
 
     @property
     def online(self) -> QFunction:
@@ -43,7 +43,7 @@ class QLearning(Agent):
         windows = self._sample_windows(replay, updates, rng)
         batch = self._with_targets(windows, context)
         beta = linear_schedule(PRIORITY_BETA, context.step / PRIORITY_BETA_STEPS)
-        update = self._captured or self._update
+        update = partial(self._captured, self._update) if self._captured else self._update
         td_total, penalty_total = torch.zeros(2, device=self.device)
         for rows in self._minibatches(batch, updates, rng):
             features, choices, targets = batch.take(rows)

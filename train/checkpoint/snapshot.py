@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bdq.errors import ModelError
+from bdq.errors import ModelError, TrainingError
 from bdq.spec import Spec
 from bdq.train.config import Config
 from bdq.train.networks.policy import Policy, TorchActor, build_policy
@@ -31,7 +31,12 @@ class Snapshot:
                 raise ModelError(f"the policy's weights are not finite ({name})")
 
     def save(self, path: Path, more: dict[str, Any] | None = None, **parts: Any) -> None:
-        self.check_finite()
+        try:
+            self.check_finite()
+        except ModelError as error:
+            raise TrainingError(
+                f"stopped at step {self.spec.provenance['step']:,}: {error}"
+            ) from None
         samples = {"observations": self.observations, "masks": self.masks}
         write_checkpoint(
             path,

@@ -4,8 +4,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from bdq.errors import ModelError
 from bdq.train.config import Config
+from bdq.train.replay.moments import RobustMoments
 
 from .archive import Parts, read_archive, write_archive
 
@@ -20,6 +23,21 @@ def _from_version_1(description: Description, parts: Parts) -> None:
         "wire_epsilon": 1e-3,
         "child_hidden": 64,
     }
+    description["config"] |= {"workers": None, "cuda_graph": False}
+    if counters := description.get("counters"):  # its best policy stays the one that is exported
+        counters |= {"compared_step": counters["step"], "evaluation_seconds": 0.0}
+    if old := parts.get("statistics"):
+        steps, squares, zero = old["steps"], old.pop("reward_squares"), np.zeros(1)
+        typical = np.sqrt(squares / max(steps, 1)).reshape(1)  # their range was not kept
+        moments = {
+            "observations": [
+                old.pop(name) for name in ("mean", "deviation_squares", "low", "high")
+            ],
+            "rewards": [zero, squares.reshape(1), -typical, typical],
+        }
+        for part, arrays in moments.items():
+            state = RobustMoments.of_totals(float(steps), *arrays).state()
+            old |= {f"{part}.{name}": array for name, array in state.items()}
 
 
 # Entry i changes a checkpoint of version i + 1, in place, into one of the next version. It gets

@@ -10,7 +10,7 @@ Q_LEARNING = "q_learning:QLearning"
 # Groups of settings that only some algorithms read.
 BINS = frozenset({"bins", "bin_power"})
 OFF_POLICY = frozenset({"replay_size", "window", "target_rate", "target_interval", "noise"})
-Q_VALUES = OFF_POLICY | {"double_q", "priority_alpha"}
+Q_VALUES = OFF_POLICY | {"double_q", "priority_alpha", "cuda_graph"}
 BINNED_Q_VALUES = Q_VALUES | BINS | {"epsilon"}
 LOGS = frozenset({"dataset", "conservatism"})  # the penalty needs a value for each bin
 

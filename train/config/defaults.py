@@ -23,6 +23,7 @@ WITHOUT_A_SIMULATOR: dict[str, Any] = {
     "max_episode_steps": None,
     "eval_episodes": 0,
     "envs": 1,
+    "workers": 0,
     "steps_per_update": 1.0,
     "rollout": 1,
     "warmup": 0,
@@ -109,3 +110,5 @@ def _refuse_ignored(chosen: dict[str, Any], config: Config) -> None:
         raise ConfigError("; ".join(faults))
     if config.priority_alpha and config.window > 1:
         raise ConfigError("prioritised replay samples single steps: set window to 1")
+    if config.cuda_graph and config.max_grad_norm:
+        raise ConfigError("a CUDA graph cannot clip gradients: set max_grad_norm to 0")

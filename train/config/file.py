@@ -27,10 +27,7 @@ def config_text(config: Config, chosen: Collection[str]) -> str:
     values = config.model_dump(exclude={"constants", *ignored_settings(config)}, exclude_none=True)
     unchosen = [name for name in values if name not in {*chosen, "algo"}]
     values[DEFAULTS_KEY] = [_note(name, values[name]) for name in unchosen]
-    try:
-        return HEADER + tomli_w.dumps(values)
-    except TypeError as error:
-        raise ConfigError(f"env_args and wrappers must fit in TOML: {error}") from None
+    return HEADER + tomli_w.dumps(values)
 
 
 def read_settings(path: Path) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """Every setting of a run, with its type and its help. defaults.py fills in the unchosen ones."""
 
 import os
+from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import (
     Field,
-    JsonValue,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -40,13 +41,29 @@ class Constants(Settings):
     """The width of the layer through which a branch of factored-pg sees its parents."""
 
 
+def _as_toml(value: Any) -> Any:
+    """A value as a run's config.toml will give it back, so that a resumed run gets the same."""
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {key: _as_toml(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_as_toml, value))
+    if isinstance(value, np.ndarray | np.generic):
+        return _as_toml(value.tolist())
+    if not isinstance(value, str | int | float):
+        raise ValueError(
+            f"config.toml cannot store {value!r}. Leave it out, or train from a function that "
+            "makes the environment"
+        )
+    return value
+
+
 class Config(Settings):
     # The task
     env: str | None = None
     """A Gymnasium id, or module:Id."""
-    env_args: dict[str, JsonValue] = Field(default_factory=dict)
+    env_args: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for the environment."""
-    wrappers: list[dict[str, JsonValue]] = Field(default_factory=list)
+    wrappers: list[dict[str, Any]] = Field(default_factory=list)
     """Wrappers, innermost first: each has name = "module:Class" and its keyword arguments."""
     max_episode_steps: PositiveInt | None = None
     """A time limit, in place of the environment's own."""
@@ -67,8 +84,12 @@ class Config(Settings):
     """The same seed and step budget give the same run on one machine."""
     threads: PositiveInt | None = Field(None, le=1024)
     """Cores to use for everything; by default all, up to 8."""
+    workers: NonNegativeInt | None = Field(None, le=1024)
+    """Processes that simulate while this one learns, on Linux; by default, as the task needs."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where to learn. auto takes a GPU only for image observations."""
+    cuda_graph: bool = False
+    """On a GPU, replay each update as one CUDA graph. This has never been run on one."""
     precision: Literal["auto", "float32"] = "auto"
     """auto learns in bfloat16 on processors that have it. Policies always act in float32."""
     eval_episodes: NonNegativeInt = 5
@@ -168,6 +189,11 @@ class Config(Settings):
     @classmethod
     def _path_as_text(cls, path: Any) -> Any:
         return os.fspath(path) if isinstance(path, os.PathLike) else path
+
+    @field_validator("env_args", "wrappers", mode="before")
+    @classmethod
+    def _storable(cls, value: Any) -> Any:
+        return _as_toml(value)
 
     @field_validator("wrappers")
     @classmethod

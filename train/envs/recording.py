@@ -11,6 +11,11 @@ import numpy as np
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from bdq.errors import ConfigError, needs_extra
+from bdq.layout import name_of
+from bdq.spec import MASK_KEY, Spec
+
+from .masks import mask_method, with_mask
+from .spaces import fields_of
 
 MOST_FRAMES_A_SECOND = 50  # faster simulators skip frames, and still play in real time
 
@@ -43,8 +48,16 @@ class VideoRecorder(gymnasium.Wrapper):
 
 
 class DatasetRecorder(gymnasium.Wrapper):
-    def __init__(self, env: gymnasium.Env, name: str) -> None:
+    def __init__(self, env: gymnasium.Env, name: str, spec: Spec) -> None:
         super().__init__(env)
+        for root, space in ("observation", env.observation_space), ("action", env.action_space):
+            for field in fields_of(root, space):
+                if any(key in ("", ".") or "/" in str(key) for key in field.path):
+                    raise ConfigError(
+                        f"a Minari dataset cannot store {name_of(root, field.path)}, since HDF5 "
+                        "reads the key as a path: rename it"
+                    )
+        self._spec, self._mask_method = spec, mask_method(env) if spec.masked else None
         with needs_extra("offline"):
             import minari
         # Now, and not after all the episodes have been played.
@@ -59,14 +72,12 @@ class DatasetRecorder(gymnasium.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._episodes.append([copy.deepcopy((observation, info.get("action_mask")))])
+        self._episodes.append([copy.deepcopy((observation, self._mask(info)))])
         return observation, info
 
     def step(self, action: Any) -> Any:
         observation, *outcome, info = result = self.env.step(action)
-        self._episodes[-1].append(
-            copy.deepcopy((observation, info.get("action_mask"), action, *outcome))
-        )
+        self._episodes[-1].append(copy.deepcopy((observation, self._mask(info), action, *outcome)))
         return result
 
     def save(self) -> None:
@@ -81,6 +92,10 @@ class DatasetRecorder(gymnasium.Wrapper):
                 jpeg_encoding=False,  # its default would blur what the policy saw
             )
 
+    def _mask(self, info: dict[str, Any]) -> np.ndarray | None:
+        mask = with_mask(info, self._mask_method).get(MASK_KEY)
+        return None if mask is None else self._spec.flatten_mask(mask)
+
     def _fields(self, episode: list[tuple]) -> dict[str, Any]:
         observations, masks = zip(*(entry[:2] for entry in episode), strict=True)
         actions, rewards, terminations, truncations = zip(
@@ -88,8 +103,7 @@ class DatasetRecorder(gymnasium.Wrapper):
         )
         infos = {}
         if masks[0] is not None:  # a terminal state may have none
-            flags = [np.hstack(masks[0] if mask is None else mask) for mask in masks]
-            infos["action_mask"] = np.array(flags)
+            infos[MASK_KEY] = np.array([masks[0] if mask is None else mask for mask in masks])
         return {
             "observations": _stacked(self.observation_space, observations),
             "actions": _stacked(self.action_space, actions),

@@ -4,13 +4,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import Env, Space, spaces
+from gymnasium.vector import VectorEnv
 
-from bdq.errors import ConfigError
+from bdq.errors import ConfigError, ContractError
 from bdq.layout import Field, Layout, Path, name_of
-from bdq.spec import Spec
+from bdq.spec import MASK_KEY, Spec
 from bdq.train.config import Config
 from bdq.train.config.algorithms import ALGORITHMS
+
+from .masks import has_mask_in_observation
+from .precision import FEWEST_LEVELS
 
 EXACT_INTEGERS = 2**24  # float32 holds every whole number up to here
 UNBOUNDED = 1e30  # the largest float often stands for "no bound"
@@ -19,10 +23,44 @@ MAX_CHOICES = 10_000  # of one discrete value
 
 def spec_of(observation_space: Space, action_space: Space, masked: bool, config: Config) -> Spec:
     action = action_layout(action_space, config.action_bounds)
-    if continuous := ALGORITHMS[config.algo].continuous:
-        _check_continuous(action, masked, config.algo)
-    bins = None if continuous else bins_of(action, config)
-    return Spec(observation_layout(observation_space), action, bins, masked)
+    observation = observation_layout(observation_space)
+    if ALGORITHMS[config.algo].continuous:
+        in_observation = any(field.path[:1] == (MASK_KEY,) for field in observation.fields)
+        _check_continuous(action, masked or in_observation, config.algo)
+        return Spec(observation, action, None)
+    bins = bins_of(action, config)
+    in_observation = not masked and has_mask_in_observation(observation, action, bins)
+    return Spec(observation, action, bins, masked, mask_in_observation=in_observation)
+
+
+def spaces_of(env: Env | VectorEnv) -> tuple[Space, Space]:
+    if isinstance(env, VectorEnv):
+        return env.single_observation_space, env.single_action_space
+    return env.observation_space, env.action_space
+
+
+def check_fits(env: Env | VectorEnv, spec: Spec) -> None:
+    """Refuse an environment whose spaces are not the policy's. The order of keys is free."""
+    for layout, space in zip((spec.observation, spec.action), spaces_of(env), strict=True):
+        theirs = {field.path: field for field in fields_of(layout.name, space)}
+        ours = {field.path: field for field in layout.fields}
+        for path in [*ours, *theirs]:
+            if fault := _misfit(ours.get(path), theirs.get(path)):
+                raise ContractError(
+                    f"the environment does not fit the policy: {name_of(layout.name, path)} {fault}"
+                )
+
+
+def _misfit(ours: Field | None, theirs: Field | None) -> str | None:
+    if ours is None or theirs is None:
+        return f"is only in the {'policy' if ours else 'environment'}"
+    if (ours.kind, ours.shape) != (theirs.kind, theirs.shape):
+        return f"is {theirs.kind} {theirs.shape}, and the policy has {ours.kind} {ours.shape}"
+    if ours.low:  # an infinite bound of theirs is where training set action_bounds
+        bounds = np.array([theirs.low, theirs.high])
+        if ((bounds != [ours.low, ours.high]) & ~is_unbounded(bounds, theirs)).any():
+            return "has other bounds than the policy's"
+    return None
 
 
 def random_action(
@@ -135,7 +173,8 @@ def _leaf(root: str, space: Space, path: Path) -> Field:
         return field("multi_binary", 0, 1)
     raise ConfigError(
         f"{name_of(root, path)} is a {type(space).__name__} space; bdq takes Box, Discrete, "
-        "MultiDiscrete, MultiBinary, and Dict or Tuple of them"
+        "MultiDiscrete, MultiBinary, and Dict or Tuple of them. Encode it as one of those, or "
+        "drop the key with the wrapper gymnasium.wrappers:FilterObservation"
     )
 
 
@@ -155,6 +194,13 @@ def _bounded(field: Field, bounds: tuple[float, float] | None) -> Field:
         raise ConfigError(
             f"{Layout('action', (field,)).label(index)} is unbounded, from {field.low[index]:g} "
             f"to {field.high[index]:g}: set action_bounds (--action-bounds LOW HIGH) to bound it"
+        )
+    coarse = (low < high) & (high - low < FEWEST_LEVELS * np.finfo(np.float32).eps * np.abs(low))
+    if field.dtype == "float64" and coarse.any():
+        index = int(coarse.argmax())
+        raise ConfigError(
+            f"{Layout('action', (field,)).label(index)} lies between {low[index]:.15g} and "
+            f"{high[index]:.15g}, and float32 cannot tell those apart: subtract {low[index]:.15g}"
         )
     return replace(field, low=tuple(low.tolist()), high=tuple(high.tolist()))
 

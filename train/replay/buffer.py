@@ -25,7 +25,16 @@ class Rollout(NamedTuple):
     done: np.ndarray  # terminated or truncated
     next_observations: np.ndarray  # at an episode's end, its true last observation
     next_masks: np.ndarray
-    valid: np.ndarray  # false for the reset step of a vector environment
+    valid: np.ndarray  # false for a step that was not taken, such as a vector environment's reset
+
+    @classmethod
+    def blank(cls, spec: Spec, length: int, envs: int) -> "Rollout":
+        """Zeros, with no valid step."""
+        shape, layout = (length, envs), spec.observation
+        observations = np.zeros((*shape, *layout.row_shape), layout.row_dtype)
+        masks, no = np.zeros((*shape, spec.mask_size), bool), np.zeros(shape, bool)
+        choices = np.zeros((*shape, spec.action.size), np.int64 if spec.bins else np.float32)
+        return cls(observations, masks, choices, np.zeros(shape), no, no, observations, masks, no)
 
 
 class Windows(NamedTuple):

@@ -1,57 +1,63 @@
-"""Running statistics of what training has seen."""
+"""Running statistics of what training has seen, which scale observations and rewards."""
+
+import math
 
 import numpy as np
 
 from bdq.layout import Layout
 
 from .buffer import Rollout
+from .moments import RobustMoments
+
+RARE_OBSERVATIONS = 0.01  # a sensor may fail this often
+RARE_REWARDS = 1e-5  # a large reward that recurs more often than this is the task's own
+# An outlying reward is clipped to this many times the value of all ordinary ones. A rare bonus
+# then still decides the policy, and a fault does not swamp the other gradients.
+MOST_REWARD = 3.0
 
 
 class Statistics:
-    """In float64. Images are left out: they have a fixed range."""
+    """Images are left out: they have a fixed range."""
 
     def __init__(self, layout: Layout) -> None:
-        size = 0 if layout.is_image else layout.size
-        self.steps, self.episodes, self.reward_squares = np.zeros(()), np.zeros(()), np.zeros(())
-        self.mean, self.deviation_squares = np.zeros(size), np.zeros(size)
-        self.low, self.high = np.full(size, np.inf), np.full(size, -np.inf)
+        self.steps = self.episodes = 0
+        self.observations = RobustMoments(0 if layout.is_image else layout.size, RARE_OBSERVATIONS)
+        self.rewards = RobustMoments(1, RARE_REWARDS, centre=0.0)
 
     def add(self, rollout: Rollout) -> None:
-        count = np.count_nonzero(rollout.valid)
-        if count and self.mean.size:
-            values = rollout.observations[rollout.valid].astype(float)
-            np.minimum(self.low, values.min(0), out=self.low)
-            np.maximum(self.high, values.max(0), out=self.high)
-            # Chan's merge of two sets' moments stays exact for a large mean with little variance.
-            mean = values.mean(0)
-            values -= mean
-            shift, share = mean - self.mean, count / (self.steps + count)
-            self.deviation_squares += np.einsum("ij,ij->j", values, values)
-            self.deviation_squares += shift**2 * self.steps * share
-            self.mean += shift * share
-        self.steps += count
-        self.episodes += np.count_nonzero(rollout.done & rollout.valid)
-        self.reward_squares += np.square(rollout.rewards[rollout.valid], dtype=float).sum()
-
-    @property
-    def std(self) -> np.ndarray:
-        return np.sqrt(self.deviation_squares / self.steps)
+        if self.observations.centre.size:
+            self.observations.add(rollout.observations[rollout.valid])
+        self.rewards.add(rollout.rewards[rollout.valid][:, None])
+        self.steps += int(np.count_nonzero(rollout.valid))
+        self.episodes += int(np.count_nonzero(rollout.done & rollout.valid))
 
     @property
     def off_centre(self) -> bool:
         """Whether some value varies so little around its mean that bfloat16 would hide it."""
-        std, size = self.std, np.abs(self.mean)
+        std, size = self.observations.std, np.abs(self.observations.mean)
         return bool(((std > 1e-7 * size) & (std < size / 128)).any())
 
     def reward_scale(self, value_scale: float, gamma: float) -> float:
         """The factor that brings a typical reward, summed over the horizon, to `value_scale`."""
-        if not (value_scale and self.reward_squares):
+        if not (value_scale and (typical := math.hypot(*self.rewards.mean, *self.rewards.std))):
             return 1.0
-        horizon = 1 / max(1 - gamma, float((self.episodes + 1) / self.steps))
-        return float(value_scale / (horizon * np.sqrt(self.reward_squares / self.steps)))
+        horizon = 1 / max(1 - gamma, (self.episodes + 1) / self.steps)
+        return value_scale / (horizon * typical)
+
+    def reward_limit(self, value_scale: float, gamma: float) -> float:
+        """The size to which rewards are clipped. It never touches one that is not an outlier."""
+        if not value_scale:
+            return math.inf
+        ordinary = max(-self.rewards.low.item(), self.rewards.high.item())
+        return MOST_REWARD * max(ordinary, value_scale / self.reward_scale(value_scale, gamma))
 
     def state(self) -> dict[str, np.ndarray]:
-        return dict(vars(self))
+        state = {"steps": np.array(self.steps), "episodes": np.array(self.episodes)}
+        for part, moments in ("observations", self.observations), ("rewards", self.rewards):
+            state |= {f"{part}.{name}": array for name, array in moments.state().items()}
+        return state
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
-        vars(self).update(state)
+        self.steps, self.episodes = int(state["steps"]), int(state["episodes"])
+        for part, moments in ("observations", self.observations), ("rewards", self.rewards):
+            moments.restore({name: state[f"{part}.{name}"] for name in moments.state()})

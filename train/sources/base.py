@@ -10,6 +10,7 @@ from bdq.train.config import Traits
 from bdq.train.evaluate import Evaluation
 from bdq.train.learner import Learner
 from bdq.train.means import Means
+from bdq.train.networks.policy import TorchActor
 
 
 class Round(NamedTuple):
@@ -23,8 +24,10 @@ class Feed(NamedTuple):
     """A source that is open for one learner."""
 
     # Adds any new experience, runs the updates that it earns, and advances the learner's step.
-    train_round: Callable[[], Round]
-    evaluate: Callable[[], Evaluation] | None = None  # None if there is nothing to score on
+    # It ends early once the function that it is given returns true.
+    train_round: Callable[[Callable[[], bool]], Round]
+    # Plays an actor on a numbered set of episodes that is new at each step of the run.
+    evaluate: Callable[[TorchActor, int, Callable[[], bool]], Evaluation] | None = None
 
 
 class Source(ABC):

@@ -1,7 +1,7 @@
 """Logged episodes as the source of a run: a local Minari dataset, and no simulator."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -11,15 +11,18 @@ import torch
 
 from bdq.actor import refuse_nan
 from bdq.errors import InputError, needs_extra
+from bdq.spec import MASK_KEY
 from bdq.train.config import Config, Traits
 from bdq.train.config.defaults import UPDATES_PER_ROUND
 from bdq.train.envs.make import blamed_on_environment
-from bdq.train.envs.spaces import spec_of
+from bdq.train.envs.precision import ExactRange
+from bdq.train.envs.spaces import fields_of, spec_of
 from bdq.train.hardware import learner_threads
 from bdq.train.learner import Learner
 from bdq.train.replay.buffer import Rollout
 
 from .base import Feed, Round, Source
+from .bounds import BAD_VALUE_CODES, refuse_far_outside
 
 with needs_extra("offline"):
     import minari
@@ -40,8 +43,10 @@ class OfflineSource(Source):
                 raise InputError("`minari list local` does not have it") from None
             if not dataset.total_steps:
                 raise InputError("it has no steps")
-            masked = "action_mask" in (dataset[0].infos or {})
+            masked = MASK_KEY in (dataset[0].infos or {})
         self.spec = spec_of(dataset.observation_space, dataset.action_space, masked, config)
+        fields = list(fields_of("observation", dataset.observation_space))
+        self._declared = np.hstack([(field.low, field.high) for field in fields])
         rows = int(dataset.total_steps + dataset.total_episodes + 1)
         self.traits = Traits(self.spec.observation.is_image, fixed={"replay_size": max(rows, 16)})
 
@@ -52,22 +57,25 @@ class OfflineSource(Source):
         with learner_threads(learner.config, learner.policy):
             yield Feed(partial(self._train_round, learner))
 
-    def _train_round(self, learner: Learner) -> Round:
+    def _train_round(self, learner: Learner, _: Callable[[], bool]) -> Round:
         counters, budget = learner.counters, learner.config.steps
         updates = min(UPDATES_PER_ROUND, budget - counters.step) if budget else UPDATES_PER_ROUND
         counters.step += updates
-        return Round(learner.learn(updates), [])
+        return Round(learner.learn(updates, lambda: False), [])
 
     def _load(self, learner: Learner) -> None:
         """Fill the replay, and say how far the logged actions are from their bins."""
         low, high = self.spec.action_bounds
-        errors, returns = [], []
+        errors, returns, exact = [], [], ExactRange(self.spec.observation)
         for episode in self._episodes():
             with blamed_on_environment(f"episode {episode.id} of {self._name!r}"):
                 rollout, error = self._rollout(episode, learner)
+            exact.add(episode.observations)
             learner.add_rollout(rollout)
             errors.append(error / np.where(high > low, high - low, 1))
             returns.append(rollout.rewards.sum())
+        with blamed_on_environment(f"cannot learn from {self._name!r}"):
+            exact.check()
         shares = np.concatenate(errors)
         log.info(
             "%d logged steps with a mean return of %.5g; snapping to bins moves an action value "
@@ -98,8 +106,8 @@ class OfflineSource(Source):
             if not (finite := (np.abs(values) <= np.finfo(np.float32).max).all(1)).all():
                 raise InputError(f"the {name} of step {finite.argmin()} is not finite")
 
-        masks = spec.flatten_mask((episode.infos or {}).get("action_mask"), (steps + 1,))
-        if masks is not None:
+        given = spec.flatten_mask((episode.infos or {}).get(MASK_KEY), (steps + 1,))
+        if (masks := spec.masks_for(observations, given)) is not None:
             masks[-1] |= terminated[-1]  # nothing is chosen in a terminal state
         with torch.no_grad():
             markers = policy.invalid_marker(*policy.tensors(observations, masks)).numpy(force=True)
@@ -110,7 +118,12 @@ class OfflineSource(Source):
             if field.kind != "box" and (off := error[:, span].any(1)).any():
                 raise InputError(f"the action of step {off.argmax()} is not in the action space")
 
-        mask_rows = np.zeros((steps + 1, 0), bool) if masks is None else masks
+        refuse_far_outside(spec.action, actions, *spec.action_bounds)
+        if not spec.observation.is_image:
+            low, high = self._declared
+            refuse_far_outside(spec.observation, observations, low, high, BAD_VALUE_CODES)
+
+        mask_rows = np.zeros((steps + 1, 0), bool) if given is None else given
         last = np.arange(steps) == steps - 1
         columns = [
             observations[:-1],

@@ -1,131 +1,168 @@
-"""Simulators as the source of a run: where they step, and how learning overlaps with them."""
+"""Simulators as the source of a run, and where they step."""
 
 import copy
-import multiprocessing
+import logging
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
-from typing import Any
 
 import numpy as np
 from gymnasium.vector import VectorEnv
-from gymnasium.wrappers import FrameStackObservation, OrderEnforcing, TimeLimit
+from gymnasium.wrappers import FrameStackObservation
 
-from bdq.errors import ConfigError, TrainingError
+from bdq.errors import ConfigError, SimulatorError
+from bdq.spec import Spec
 from bdq.train.config import Config, Traits
 from bdq.train.envs.make import (
     AnyEnv,
     EnvSource,
+    Factory,
     blamed_on_environment,
-    examine,
-    make_env,
     simulators_of,
     time_limit,
 )
+from bdq.train.envs.trial import MOST_SECONDS, PLAIN_STEPS, examine, fingerprint
+from bdq.train.envs.wrappers import added_layers, advice_on
 from bdq.train.evaluate import Evaluation, evaluate
 from bdq.train.hardware import is_large, learner_threads, usable_cores
 from bdq.train.learner import Learner
 from bdq.train.networks.policy import TorchActor
 
-from .balance import learners_share, learning_load
+from .balance import learners_share, update_seconds, worker_count
 from .base import Feed, Source
-from .collect import Collecting, Collector, Shared, Workers
+from .collect import Collector, Interrupted
+from .processes import Host
 from .rounds import Rounds
+from .workers import Fingerprint, Share, Workers, receive
 
+log = logging.getLogger(__name__)
 EVALUATION_WIDTH = 10  # environments side by side
-ENVS_PER_WORKER = 4  # at least
-STEPS_WORTH_A_WORKER = 128  # in a round
+# Without a time limit, an evaluation cuts its episodes off here, or at training's longest.
+SHORTEST_CUT_OFF = 1_000
+SECONDS_WORTH_AN_INTERPRETER = 5.0  # of simulating; a fresh one takes about two to start
+
+
+@contextmanager
+def online_source(
+    given: EnvSource | None, config: Config, known: Spec | None = None
+) -> Iterator["OnlineSource"]:
+    """`known` is the spec of the run, if it is being resumed."""
+    if (source := config.env if given is None else given) is None:
+        raise ConfigError("no environment is named: give its id or, from Python, its factory")
+    factory = Factory(source, config)
+    wanted = usable_cores(config) > 1 if config.workers is None else config.workers
+    if wanted and sys.platform == "linux" and not isinstance(source, VectorEnv):
+        with closing(Host(factory)) as host:  # before the first environment can start a thread
+            yield OnlineSource(factory, config, known, host)
+    else:
+        yield OnlineSource(factory, config, known, None)
 
 
 class OnlineSource(Source):
-    def __init__(self, given: EnvSource | None, config: Config) -> None:
-        source = config.env if given is None else given
-        if source is None:
-            raise ConfigError("no environment is named: give its id or, from Python, its factory")
-        self._source: EnvSource = source
-        env = make_env(source, config)
-        self._borrowed = env is source  # the caller's one instance: theirs to close
-        with ExitStack() as stack:
-            if not self._borrowed:
-                stack.callback(env.close)
-            self.spec = examine(env, config)
-        self._vector = isinstance(env, VectorEnv)
+    def __init__(
+        self, factory: Factory, config: Config, known: Spec | None, host: Host | None
+    ) -> None:
+        env, self.spec, self._step_seconds = examine(factory, config, known)
+        factory.carry_registration(env)
+        self._factory, self._host = factory, None if isinstance(env, VectorEnv) else host
+        self._borrowed = env is factory.source  # the caller's one instance, and theirs to close
         fixed = {"envs": env.num_envs} if isinstance(env, VectorEnv) else {}
         if self._borrowed:  # evaluating would interrupt its episodes
             fixed["eval_episodes"] = 0
         images = self.spec.observation.is_image
         frames = _stacked_frames(env) if images else 0
         self.traits = Traits(images, frames, time_limit(env, config), fixed)
+        if self.spec.wrappers:
+            log.warning(advice_on(self.spec.wrappers))
 
     @contextmanager
     def open(self, learner: Learner) -> Iterator[Feed]:
-        workers = 0 if self._vector else worker_count(learner.config)
+        workers = self._worker_count(learner)
         with ExitStack() as stack:
             stack.enter_context(learner_threads(learner.config, learner.policy, workers))
-            rounds = Rounds(learner, self._collecting(learner, workers, stack))
-            yield Feed(rounds.train, self._evaluator(learner, stack))
+            rounds = self._rounds(learner, workers, stack)
+            episodes = 0 if self._borrowed else learner.config.eval_episodes
+            if not episodes:
+                yield Feed(rounds.train)
+                return
+            simulators = simulators_of(self._factory, learner.spec, min(episodes, EVALUATION_WIDTH))
+            stack.enter_context(closing(simulators))
 
-    def _collecting(self, learner: Learner, count: int, stack: ExitStack) -> Collecting:
-        config, policy = learner.config, learner.agent.policy
-        acting = copy.deepcopy(policy).cpu() if count else policy
+            def play(actor: TorchActor, match: int, interrupted: Interrupted) -> Evaluation:
+                step = learner.counters.step
+                seed = _seed(learner.config.seed, step, 1 + match)
+                longest = self.traits.time_limit or max(SHORTEST_CUT_OFF, rounds.longest_episode)
+                with blamed_on_environment(
+                    f"stopped while evaluating at step {step:,}", SimulatorError
+                ):
+                    return evaluate(actor, simulators, episodes, seed, longest, interrupted)
+
+            yield Feed(rounds.train, play)
+
+    def _rounds(self, learner: Learner, count: int, stack: ExitStack) -> Rounds:
+        config, policy, workers = learner.config, learner.agent.policy, None
+        explorer = learner.agent.explorer(copy.deepcopy(policy).cpu() if count else policy)
         seed = _seed(config.seed, learner.counters.step, 0)
+        ours = self._learners_share(learner, count) if count else config.envs
+        if count:
+            assert self._host
+            parts = np.array_split(np.arange(ours, config.envs), count)
+            shares = [Share(explorer, seed, int(p[0]), len(p), config.envs) for p in parts]
+            workers = Workers(self._host, shares)
+        if not ours:
+            return Rounds(learner, None, workers)
+        simulators = simulators_of(self._factory, learner.spec, ours)
+        if not self._borrowed:
+            stack.enter_context(closing(simulators))
+        return Rounds(learner, Collector(simulators, explorer, seed, 0, config.envs), workers)
 
-        def collector(envs: np.ndarray) -> Collector:
-            simulators = simulators_of(self._source, config, self.spec, len(envs))
-            explorer = learner.agent.explorer(acting)
-            return Collector(simulators, explorer, seed, int(envs[0]), config.envs)
+    def _worker_count(self, learner: Learner) -> int:
+        config = learner.config
+        if self._host is None or not (count := worker_count(config)):
+            return 0
+        if self._host.is_fork:
+            return count
+        simulating = config.seconds or (config.steps or 0) * self._step_seconds
+        if config.workers is None and simulating < SECONDS_WORTH_AN_INTERPRETER:
+            return 0
+        if fault := self._fault_in_a_fresh_interpreter(self._host, learner.spec):
+            log.warning("simulating in this process alone, since the environment %s", fault)
+            return 0
+        return count
 
-        if not count:
-            alone = collector(np.arange(config.envs))
-            return alone if self._borrowed else stack.enter_context(closing(alone))
-        ours, theirs = np.split(np.arange(config.envs), [self._learners_share(learner, count)])
-        shares = np.array_split(theirs, count)
-        makers: list[Callable[[], Collector]] = [partial(collector, share) for share in shares]
-        workers = stack.enter_context(closing(Workers(policy, acting, makers)))
-        if not len(ours):
-            return workers
-        # Ours are made after the fork, so that no worker inherits them.
-        return Shared(policy, acting, stack.enter_context(closing(collector(ours))), workers)
+    def _fault_in_a_fresh_interpreter(self, host: Host, spec: Spec) -> str | None:
+        """Such a worker lacks whatever the user's script has changed in the modules it imported."""
+        steps = int(np.clip(MOST_SECONDS / 4 / self._step_seconds, 1, PLAIN_STEPS))
+        try:
+            theirs = receive(host.start(Fingerprint(spec, steps)).pipe)
+        except Exception as error:  # pickling can raise anything
+            return f"cannot be sent to a worker: {error}"
+        with blamed_on_environment("the environment fails its check"):
+            ours = partial(fingerprint, spec=spec, steps=steps)
+            if (first := ours(self._factory())) != theirs and first == ours(self._factory()):
+                return "acts differently in a fresh interpreter: set it up inside its factory"
+        return None
 
-    def _evaluator(self, learner: Learner, stack: ExitStack) -> Callable[[], Evaluation] | None:
-        if self._borrowed or not (episodes := learner.config.eval_episodes):
-            return None
-        width = min(episodes, EVALUATION_WIDTH)
-        simulators = simulators_of(self._source, learner.config, self.spec, width)
-        stack.enter_context(closing(simulators))
-        actor = TorchActor(learner.policy, self.spec)
-
-        def evaluator() -> Evaluation:
-            doing = f"stopped while evaluating at step {learner.counters.step:,}"
-            with blamed_on_environment(doing, TrainingError):
-                return evaluate(actor, simulators, episodes, _seed(learner.config.seed, 0, 1))
-
-        return evaluator
-
-    def _learners_share(self, learner: Learner, count: int) -> int:
-        if is_large(learner.policy):  # it is busy enough, and its threads would round differently
+    def _learners_share(self, learner: Learner, workers: int) -> int:
+        config = learner.config
+        # A large network keeps the learner busy, and its threads would round actions differently.
+        if config.workers or is_large(learner.policy):
             return 0
         load = 0.0  # an on-policy agent learns between rounds, not during them
         if not learner.agent.on_policy:
-            env: Any = make_env(self._source, learner.config)
-            load = learning_load(env, self.spec, learner.config)
-        return learners_share(learner.config.envs, count, load)
+            load = (
+                update_seconds(learner.spec, config) / config.steps_per_update / self._step_seconds
+            )
+        return learners_share(config.envs, workers, load)
 
 
 def _stacked_frames(env: AnyEnv) -> int:
     """The size of the frame stack that the observation is, if it surely is one, else 0."""
-    while isinstance(env, TimeLimit | OrderEnforcing):
-        env = env.env
-    stacked = isinstance(env, FrameStackObservation) and env.padding_type == "reset"
-    return getattr(env, "stack_size", 0) if stacked else 0
-
-
-def worker_count(config: Config) -> int:
-    can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
-    if not can_fork or config.envs * config.rollout < STEPS_WORTH_A_WORKER:
-        return 0
-    return min(usable_cores(config) - 1, config.envs // ENVS_PER_WORKER)
+    for outermost in added_layers(env)[:1]:
+        if isinstance(outermost, FrameStackObservation) and outermost.padding_type == "reset":
+            return outermost.stack_size
+    return 0
 
 
 def _seed(*entropy: int) -> int:

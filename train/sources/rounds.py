@@ -9,29 +9,27 @@ from bdq.train.means import Means
 from bdq.train.replay.buffer import Rollout
 
 from .base import Round
-from .collect import Collecting, RolloutRequest
+from .collect import Collected, Collector, Interrupted, RolloutRequest, joined
+from .workers import Workers
 
 
 class Rounds:
-    def __init__(self, learner: Learner, collecting: Collecting) -> None:
-        self._learner, self._collecting = learner, collecting
+    def __init__(self, learner: Learner, ours: Collector | None, workers: Workers | None) -> None:
+        """`ours` has the first environments, and steps them in this process."""
+        self._learner, self._ours, self._workers = learner, ours, workers
         self._explorer = learner.agent.explorer(learner.agent.policy)
-        self._returns_so_far = np.zeros(learner.config.envs)  # of each environment's episode
+        # Of each environment's episode so far.
+        self._returns, self._lengths = np.zeros((2, learner.config.envs))
+        self.longest_episode = 0
 
-    def train(self) -> Round:
+    def train(self, interrupted: Interrupted) -> Round:
         learner, config, step = self._learner, self._learner.config, self._learner.counters.step
         left = config.steps - step if config.steps else math.inf
         length = int(min(config.rollout, (left + config.envs - 1) / config.envs))
         seed = int(learner.rng.integers(2**63))
         warming_up = step < config.warmup and not config.init
         request = RolloutRequest(length, step, learner.progress, warming_up, seed)
-        if learner.agent.on_policy:  # its next steps must come from the policy that it learns now
-            figures = self._learn()
-            self._collecting.start(request)
-        else:
-            self._collecting.start(request)
-            figures = self._learn()
-        rollout, info_means = self._collecting.finish()
+        figures, (rollout, info_means) = self._learn_and_collect(request, interrupted)
         if left < rollout.valid.size:  # so that a step budget is met exactly
             within = rollout.valid.cumsum().reshape(rollout.valid.shape) <= left
             rollout = rollout._replace(valid=rollout.valid & within)
@@ -41,16 +39,36 @@ class Rounds:
         figures.merge(info_means)
         return Round(figures, self._episode_returns(rollout))
 
-    def _learn(self) -> Means:
+    def _learn_and_collect(
+        self, request: RolloutRequest, interrupted: Interrupted
+    ) -> tuple[Means, Collected]:
+        agent, ours, workers = self._learner.agent, self._ours, self._workers
+        # An on-policy agent's next steps must come from the policy that it learns now.
+        figures = self._learn(interrupted) if agent.on_policy else None
+        if workers is None:
+            assert ours
+            collected = ours.collect(request, interrupted)
+            return figures or self._learn(interrupted), collected
+        weights = agent.policy.weights()
+        workers.start(request, weights)
+        if ours:  # it acts after the updates, so it has a copy of the policy from before them
+            ours.explorer.policy.copy_from(weights)
+        figures = figures or self._learn(interrupted)
+        parts = [ours.collect(request, interrupted)] if ours else []
+        return figures, joined(parts + workers.finish(interrupted))
+
+    def _learn(self, interrupted: Interrupted) -> Means:
         config, counters = self._learner.config, self._learner.counters
         earned = int((counters.step - config.warmup) / config.steps_per_update)
-        return self._learner.learn(earned - counters.updates)
+        return self._learner.learn(earned - counters.updates, interrupted)
 
     def _episode_returns(self, rollout: Rollout) -> list[float]:
-        totals = self._returns_so_far + rollout.rewards.cumsum(0)
-        counted, returns = np.zeros_like(self._returns_so_far), []
-        for time, env in zip(*np.nonzero(rollout.done & rollout.valid), strict=True):
-            returns.append(totals[time, env] - counted[env])
-            counted[env] = totals[time, env]
-        self._returns_so_far = totals[-1] - counted
+        returns = []
+        for rewards, valid, done in zip(rollout.rewards, rollout.valid, rollout.done, strict=True):
+            self._returns += rewards
+            self._lengths += valid
+            if (ended := done & valid).any():
+                returns += self._returns[ended].tolist()
+                self.longest_episode = max(self.longest_episode, int(self._lengths[ended].max()))
+                self._returns[ended] = self._lengths[ended] = 0
         return returns

@@ -17,9 +17,10 @@ from bdq.errors import ConfigError, TrainingError, needs_extra
 from bdq.files import replacing
 from bdq.train.checkpoint.run_dir import Run
 from bdq.train.config import resolve
+from bdq.train.envs.make import Factory
+from bdq.train.envs.trial import examine
 from bdq.train.evaluate import evaluate_on
 from bdq.train.launch import resume, train
-from bdq.train.sources.online import OnlineSource
 
 from .plan import Trial, read_trials
 
@@ -33,7 +34,8 @@ def sweep(file: Path, out: Path, address: str | None = None) -> list[dict[str, A
     """Run the trials that `out` lacks, and return the variants, best first."""
     trials, out = read_trials(file), out.absolute()
     first = trials[0].settings
-    OnlineSource(None, resolve(first))  # a mistake shows here, and not once in every trial
+    config = resolve(first)
+    examine(Factory(first["env"], config), config)  # a mistake shows here, not in every trial
     _claim(out, trials)
     if waiting := [trial for trial in trials if not (out / trial.name / RESULT_FILE).exists()]:
         log.info("%d of %d trials to run", len(waiting), len(trials))

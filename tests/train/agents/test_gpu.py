@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -6,10 +8,13 @@ import bdq
 from bdq.export import export
 from bdq.train import resume
 from bdq.train.agents import build_agent
+from bdq.train.agents.capture import Captured
 from bdq.train.config.algorithms import ALGORITHMS, Q_LEARNING
+from bdq.train.hardware import float32_convolutions
 from bdq.train.networks.policy import build_policy
 from helpers import config_of, quick_train, spec_of
 from toys import Copy
+from worked import agent_for
 
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -31,6 +36,23 @@ def test_an_update_reads_nothing_back_so_a_graph_can_record_it(settings):
     assert (loss.shape, values.shape) in [((), (8, 1)), ((), (8, 2))]
 
 
+def test_a_graph_is_freed_with_its_agent_and_not_later_during_another_capture(monkeypatch):
+    """The GPU's parts are stood in for. A cycle would keep the graph until a collection."""
+    for name in ("Stream", "CUDAGraph"):
+        monkeypatch.setattr(torch.cuda, name, object)
+    agent = agent_for([2])
+    assert agent._captured is None  # it is no default
+    agent._captured = Captured(agent.device)
+    graph = weakref.ref(agent._captured)
+    del agent
+    assert graph() is None
+
+
+def test_convolutions_on_a_gpu_are_in_float32():
+    with float32_convolutions(torch.device("cuda")):
+        assert not torch.backends.cudnn.allow_tf32
+
+
 @needs_a_gpu
 @pytest.mark.parametrize("settings", [{}, {"window": 1, "priority_alpha": 0.6}])
 def test_captured_updates_learn_what_plain_ones_do(tmp_path, settings):
@@ -39,9 +61,9 @@ def test_captured_updates_learn_what_plain_ones_do(tmp_path, settings):
         run = quick_train(Copy, tmp_path / name, device="cuda", **random_steps, **more)
         return [row["loss"] for row in run.metrics() if "loss" in row]
 
-    plain = losses("plain", max_grad_norm=1e9)  # never reached, but clipping is not captured
+    plain = losses("plain")
     assert plain
-    assert losses("captured") == pytest.approx(plain, rel=0.1)
+    assert losses("captured", cuda_graph=True) == pytest.approx(plain, rel=0.1)
 
 
 @needs_a_gpu

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import bdq
@@ -6,7 +7,7 @@ from bdq.train import train
 from bdq.train.config import resolve
 from bdq.train.config.algorithms import ALGORITHMS, ignored_by
 from bdq.train.config.file import overridden, read_chosen
-from bdq.train.sources.online import OnlineSource
+from bdq.train.sources.online import online_source
 from helpers import config_of, quick_train
 from toys import Copy
 
@@ -132,9 +133,30 @@ def test_a_utf_16_file_is_named_as_such(tmp_path):
     ],
 )
 def test_short_episodes_get_one_step_targets_unless_a_value_was_chosen(settings, decay):
-    assert (
-        resolve(settings, OnlineSource("Reacher-v5", resolve(settings)).traits).trace_decay == decay
-    )
+    with online_source("Reacher-v5", resolve(settings)) as source:
+        assert resolve(settings, source.traits).trace_decay == decay
+
+
+def test_environment_arguments_may_be_tuples_infinite_or_from_numpy(tmp_path):
+    arguments = {"healthy_z_range": (0.7, np.inf), "ctrl_cost_weight": np.float32(0.5)}
+    run = quick_train("Hopper-v5", tmp_path, steps=16, env_args=arguments)
+    stored = {"healthy_z_range": [0.7, np.inf], "ctrl_cost_weight": 0.5}
+    assert run.snapshot().config.env_args == read_toml(run.config_file)["env_args"] == stored
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"env_args": {"pay": None}}, "cannot store None"),
+        ({"steps": True}, "steps = True: give a number"),
+        ({"hidden": [True]}, "give a number"),
+        ({"hidden": [8192] * 16}, "1,006,.* weights, too many for memory"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_anything_is_written(tmp_path, settings, message):
+    with pytest.raises(bdq.ConfigError, match=message):
+        quick_train("toys:Copy-v0", tmp_path / "run", **settings)
+    assert not (tmp_path / "run").exists()
 
 
 def test_arguments_and_wrappers_reach_the_environment(tmp_path):

@@ -26,7 +26,11 @@ def test_the_ends_of_a_table_are_exactly_the_bounds(a, b, count, power):
 @given(BOUNDS, BOUNDS)
 def test_float64_actions_stay_inside_bounds_that_float32_cannot_hold(a, b):
     space = spaces.Box(min(a, b), max(a, b), (1,), np.float64)
-    spec = spec_of(UNIT, space)
+    try:
+        spec = spec_of(UNIT, space)
+    except bdq.ConfigError:  # its bins would all round to a few numbers
+        assert abs(a - b) < 2e-6 * abs(min(a, b))
+        return
     assert all(space.contains(spec.action.unflatten(np.float32([x]))) for x in spec.bins[0])
 
 
@@ -58,10 +62,11 @@ def test_an_unbounded_dimension_is_named_with_the_setting_that_bounds_it(huge):
 @pytest.mark.parametrize(
     ("space", "message"),
     [
-        (spaces.Text(5), "Text space"),
+        (spaces.Text(5), "Text space.*FilterObservation"),
         (spaces.Discrete(2, start=2**24), "float32 is not exact"),
         (spaces.Discrete(10**6), "choices"),
         (spaces.Dict(), "empty"),
+        (spaces.Box(1e9, 1e9 + 1, (1,), np.float64), "subtract 1000000000"),
     ],
 )
 def test_spaces_that_cannot_be_served_are_refused(space, message):

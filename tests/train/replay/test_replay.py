@@ -30,8 +30,7 @@ def collector(mode=None):
 
 
 def collect(source, replay, length):
-    source.start(RolloutRequest(length, 0, 0.0, True, 0))
-    replay.add(source.finish().rollout)
+    replay.add(source.collect(RolloutRequest(length, 0, 0.0, True, 0), lambda: False).rollout)
 
 
 def check_rows(replay):

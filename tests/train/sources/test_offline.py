@@ -12,8 +12,9 @@ import bdq
 from bdq.cli import main
 from bdq.train import resume, train
 from bdq.train.agents.returns import conservative_loss
-from helpers import quick_train
-from toys import UNIT, Copy
+from bdq.train.envs.recording import DatasetRecorder
+from helpers import quick_train, spec_of
+from toys import UNIT, Copy, Toy
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
 SMALL = {"hidden": [32], "batch_size": 64, "progress": False, "gamma": 0, "learning_rate": 1e-2}
@@ -71,12 +72,28 @@ def test_it_finds_the_best_logged_action_and_avoids_the_unlogged_one(tmp_path, c
         (lambda e: e["actions"][4].fill(np.nan), "action of step 4"),
         (lambda e: e["rewards"].put(5, np.nan), "reward of step 5"),
         (lambda e: e["terminations"].put(9, True), "several episodes"),
+        (lambda e: e["actions"].put(13, 45), r"action\[1\] is 45 in row 6, far outside .*-1 to 1"),
+        (lambda e: e["observations"].put(4, -30), r"observation\[0\] is -30 in row 2, far"),
     ],
 )
 def test_a_bad_episode_is_named(tmp_path, change, cause):
     with pytest.raises(bdq.ConfigError, match=f"episode 7 of 'log-v0'.*{cause}"):
         train(out=tmp_path / "run", dataset=log_of(change))
     assert not (tmp_path / "run").exists()
+
+
+def test_a_slight_overshoot_and_one_bad_value_code_change_nothing_that_matters(tmp_path):
+    def change(episode):
+        episode["actions"][3], episode["observations"][9, 0] = 1.05, -9999
+
+    run = train(out=tmp_path / "run", dataset=log_of(change), steps=1, **SMALL)
+    assert -1 <= min(run.spec().seen_low) < -0.99
+    assert run.snapshot().policy.features.scale.tolist() == pytest.approx([3**0.5] * 2, rel=0.05)
+
+
+def test_a_key_that_a_dataset_cannot_hold_is_refused_before_any_episode(tmp_path):
+    with pytest.raises(bdq.ConfigError, match=r"observation\['arm/angle'\]"):
+        DatasetRecorder(Toy(spaces.Dict({"arm/angle": UNIT})), "log-v0", spec_of(UNIT, UNIT))
 
 
 def test_a_discrete_action_is_never_snapped(tmp_path):

@@ -1,0 +1,140 @@
+"""A short trial with random actions, which checks an environment and reads its spec."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from itertools import islice
+from statistics import median
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
+
+from bdq.errors import InputError
+from bdq.spec import MASK_KEY, Spec
+from bdq.train.config import Config
+
+from .make import AnyEnv, Factory, blamed_on_environment, time_limit
+from .masks import mask_method
+from .names import control_period, joint_names, mujoco_time
+from .precision import ExactRange
+from .spaces import check_fits, random_action, spaces_of, spec_of
+from .vector import Simulators, Step, group_of, reset_result
+from .wrappers import Watch, added_layers, refuse_normalisers, unregistered
+
+FEWEST_STEPS = 3
+PLAIN_STEPS = 48
+WRAPPED_STEPS = 500  # a wrapper may change an action only now and then
+SUSPICIOUS_STEPS = 2_000  # to see whether a value that hardly moves ever does
+LONGEST_UNDECLARED_EPISODE = 10_000  # of random actions, where no time limit is declared
+MOST_SECONDS = 2.0  # a slow simulator takes fewer steps
+BUDGET_SHARE = 0.04  # and so does a run with a short time budget
+
+
+class Trial(NamedTuple):
+    env: AnyEnv  # closed, unless it is the caller's own instance
+    spec: Spec
+    step_seconds: float  # for one call of its `step`
+
+
+def examine(factory: Factory, config: Config, known: Spec | None = None) -> Trial:
+    """Check an environment, and name what is wrong with it.
+
+    With a policy's spec as `known`, the spaces must fit it, and the result has its bins and masks.
+    """
+    env = factory()
+    with blamed_on_environment("the environment fails its check"):
+        with ExitStack() as stack:
+            if env is not factory.source:
+                stack.callback(env.close)
+            if known:
+                check_fits(env, known)
+            spec, watch, seconds = _try_out(env, config, known)
+            watches = [_try_out(member, config, known, False)[1] for member in _members(env, stack)]
+        # Only now, since this may make the environment again, and a rig allows one at a time.
+        wrappers = tuple(name for each in (*watches, watch) for name in unregistered(each))
+    return Trial(env, replace(spec, wrappers=wrappers), seconds)
+
+
+def fingerprint(env: AnyEnv, spec: Spec, steps: int) -> bytes:
+    """A hash of what a seeded environment does under seeded actions. It closes `env`."""
+    digest = hashlib.sha256()
+    with closing(group_of(env, spec)) as simulators:
+        for step, _ in islice(_random_steps(simulators, 0), steps):
+            digest.update(b"".join(map(np.ndarray.tobytes, step)))
+    return digest.digest()
+
+
+def _members(env: AnyEnv, stack: ExitStack) -> list[Any]:
+    """One of a vector's environments, if it has wrappers of its own."""
+    vector = env.unwrapped
+    if isinstance(vector, SyncVectorEnv):
+        member = vector.envs[0]
+    elif isinstance(vector, AsyncVectorEnv):
+        member = stack.enter_context(vector.env_fns[0]())
+    else:
+        return []
+    return [member] if added_layers(member) else []
+
+
+def _try_out(
+    env: AnyEnv, config: Config, known: Spec | None, outermost: bool = True
+) -> tuple[Spec, Watch, float]:
+    refuse_normalisers(env)
+    _, info = reset_result(env.reset(seed=config.seed))
+    spec = known
+    if spec is None or not outermost:
+        masked = MASK_KEY in info or bool(mask_method(env))
+        spec = spec_of(*spaces_of(env), masked, config)
+    simulators, watch = group_of(env, spec), Watch(env)
+    simulators.exact_range = exact = ExactRange(spec.observation)
+    needs_an_end = not (known or time_limit(env, config) or isinstance(env, VectorEnv))
+    allowed_seconds = min(MOST_SECONDS, BUDGET_SHARE * (config.seconds or math.inf))
+    seconds: list[float] = []
+    periods, quickest, began = set(), math.inf, None
+    with watch.watching():
+        for count, (step, took) in enumerate(_random_steps(simulators, config.seed), 1):
+            seconds.append(took)
+            quickest = min(quickest, took)  # unlike their sum, it does not grow on a busy machine
+            now = None if step.done[0] else mujoco_time(env)
+            if now and began:
+                periods.add(round(now - began, 9))
+            began = now
+            needs_an_end &= not step.done[0]
+            wanted = WRAPPED_STEPS if added_layers(env) else PLAIN_STEPS
+            if count >= wanted and not known and exact.rounded_away().size:
+                wanted = SUSPICIOUS_STEPS
+            if needs_an_end and count >= LONGEST_UNDECLARED_EPISODE:
+                raise InputError(
+                    f"it has no time limit, and no episode ended in {count:,} steps: set "
+                    "max_episode_steps"
+                )
+            out_of_time = count >= FEWEST_STEPS and count * quickest >= allowed_seconds
+            if out_of_time or (count >= wanted and not needs_an_end):
+                break
+    if not known:
+        exact.check()
+    names, period = joint_names(watch, spec), control_period(watch, periods)
+    return replace(spec, joint_names=names, control_period=period), watch, median(seconds)
+
+
+def _random_steps(simulators: Simulators, seed: int) -> Iterator[tuple[Step, float]]:
+    """Each step with the seconds that it took, for ever."""
+    spec, rng = simulators.spec, np.random.default_rng(seed)
+    simulators.reset(seed)
+    while True:
+        rows, actions = simulators.observations, []
+        masks = spec.masks_for(rows, simulators.optional_masks)
+        for index, row in enumerate(rows):
+            mask = None if masks is None or simulators.resetting[index] else masks[index]
+            action = random_action(spec, mask, rng)
+            if action is None or not np.isfinite(row).all():
+                raise InputError(spec.fault(row, mask))
+            actions.append(action)
+        start = perf_counter()
+        step = simulators.step(np.array(actions))
+        yield step, perf_counter() - start
+        simulators.restart(step.done)
