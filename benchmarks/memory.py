@@ -21,43 +21,46 @@ from pathlib import Path
 from typing import Any
 
 import grpc
-import gymnasium
 import numpy as np
 
 import bdq
 from bdq.protos.policy_pb2 import ActReply, ActRequest
 from bdq.serve.process import ServerProcess
 from bdq.serve.server.settings import ServerSettings
+from bdq.serve.wire import error_of
 
+from . import synthetic
 from .policies import WORK
 
 MANIFEST = Path(__file__).parent.parent / "deploy/kubernetes.yaml"
 STREAMS, UNARY_CALLS = ["lane", "grpcio stream"], ["client", "grpcio unary", "grpcio unary, typed"]
 ROUNDS = 3
-TIMEOUT = 120.0
+SENDERS_BYTES = 2**30  # of requests at once, because this process holds several copies of each
+TIMEOUT = 20.0
 Ask = Callable[[], np.ndarray]
 
 
-class Frames(gymnasium.Env):
-    """Has the observations of an Atari game, for which a batch costs the most memory."""
-
-    observation_space = gymnasium.spaces.Box(0, 255, (4, 84, 84), np.uint8)
-    action_space = gymnasium.spaces.Box(-1, 1, (6,))
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple:
-        return self.observation_space.sample(), {}
-
-    def step(self, action: Any) -> tuple:
-        return self.observation_space.sample(), 0.0, False, True, {}
-
-
 def image_policy() -> Path:
-    if not (path := WORK / "frames.onnx").exists():
+    """A policy for Atari's frames, because a batch of images costs the most memory."""
+    if not (path := WORK / "image.onnx").exists():
         from bdq.export import export
         from bdq.train import train
 
-        settings = {"steps": 64, "replay_size": 256, "envs": 2, "eval_episodes": 0}
-        export(train(Frames, path.with_suffix(""), progress=False, **settings), path)
+        settings = {
+            "steps": 64,
+            "replay_size": 256,
+            "envs": 2,
+            "eval_episodes": 0,
+            "progress": False,
+        }
+        arguments = {"branches": 6, "observation": "image"}
+        run = train(
+            f"{synthetic.__name__}:Synthetic-v0",
+            path.with_suffix(""),
+            env_args=arguments,
+            **settings,
+        )
+        export(run, path)
     return path
 
 
@@ -80,11 +83,11 @@ def sender(way: str, address: str, rows: np.ndarray, message: bytes) -> Iterator
         def ask() -> np.ndarray:
             if way == "grpcio stream":
                 method = channel.stream_stream("/bdq.v1.Policy/ActStream")
-                (answer,) = method(iter([message]), timeout=TIMEOUT)
+                *_, answer = method(iter([message] * ROUNDS), timeout=TIMEOUT)  # pipelined
             else:
                 answer = channel.unary_unary("/bdq.v1.Policy/Act")(message, timeout=TIMEOUT)
             if (reply := ActReply.FromString(answer)).HasField("error"):
-                raise bdq.LimitError if reply.error.code == 8 else bdq.Error(reply.error.message)
+                raise error_of(reply.error.code, reply.error.message)
             return np.float32(reply.action or np.frombuffer(reply.raw_action, "<f4"))
 
         yield ask
@@ -131,13 +134,14 @@ def measure(file: Path, ways: list[str], variables: dict[str, str], cap: int | N
             rows, message = largest_request(way, model, settings)
             expected = model.act_batch(rows)
             sharing = set(ways) & set(STREAMS if way in STREAMS else UNARY_CALLS)
-            for _ in range((settings.max_streams - 1) // len(sharing)):
+            affordable = SENDERS_BYTES // len(ways) // len(message)
+            for _ in range(min((settings.max_streams - 1) // len(sharing), affordable)):
                 jobs.append((stack.enter_context(sender(way, listen, rows, message)), expected))
         start = threading.Barrier(len(jobs))
 
         def send(ask: Ask, expected: np.ndarray) -> list[str]:
             start.wait()
-            return [outcome(ask, expected) for _ in range(ROUNDS)]
+            return [outcome(ask, expected) for _ in range(ROUNDS) if server.process.poll() is None]
 
         pool = stack.enter_context(ThreadPoolExecutor(len(jobs)))
         sending = [pool.submit(send, *job) for job in jobs]
@@ -147,7 +151,7 @@ def measure(file: Path, ways: list[str], variables: dict[str, str], cap: int | N
         batches = Counter(result for future in sending for result in future.result())
         peak = re.findall(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
     peak_mib = int(peak[0]) // 1024 if peak else None  # a server that died has none
-    return {"peak MiB": peak_mib, "batches": dict(batches), "control steps": dict(steps)}
+    return {"senders": len(jobs), "peak MiB": peak_mib, "batches": batches, "control steps": steps}
 
 
 def main() -> int:

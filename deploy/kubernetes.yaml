@@ -25,8 +25,9 @@ spec:
           env:
             - {name: BDQ_WATCH, value: "true"}
             - {name: BDQ_METRICS, value: "0.0.0.0:9090"}
-            # These two hold one worker within the memory limit below, whatever its clients send
+            # These three hold one worker within the memory limit below, whatever its clients send
             # (docs/deployment.md#memory). Raise the memory limit if you raise them.
+            - {name: BDQ_MAX_STREAMS, value: "64"}
             - {name: BDQ_MAX_MESSAGE_BYTES, value: "1048576"}
             - {name: BDQ_MAX_BYTES_IN_FLIGHT, value: "16777216"}
           ports:

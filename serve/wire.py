@@ -9,8 +9,6 @@ FRAME_HEADER = struct.Struct("<I")
 # The metadata in which a unary call can declare its request's size. The server can then refuse
 # the request before it has received it.
 SIZE_METADATA = "bdq-request-bytes"
-# A request up to this size is a control loop's step. It is never refused to make room for batches.
-SMALL_REQUEST_BYTES = 2**18
 
 
 class UnknownModelError(ConfigError):
@@ -18,11 +16,11 @@ class UnknownModelError(ConfigError):
 
 
 # gRPC's status codes.
-RESOURCE_EXHAUSTED, INTERNAL, UNAVAILABLE = 8, 13, 14
+INTERNAL, UNAVAILABLE = 13, 14
 _CODE_OF: dict[type[Error], int] = {
     InputError: 3,  # INVALID_ARGUMENT
     UnknownModelError: 5,  # NOT_FOUND
-    LimitError: RESOURCE_EXHAUSTED,
+    LimitError: 8,  # RESOURCE_EXHAUSTED
     ContractError: 9,  # FAILED_PRECONDITION
     UnavailableError: UNAVAILABLE,
 }

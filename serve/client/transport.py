@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 
 from bdq.errors import Error, UnavailableError
 from bdq.protos.policy_pb2 import ActReply, ActRequest, SpecReply, SpecRequest
-from bdq.serve.wire import SMALL_REQUEST_BYTES, error_of
+from bdq.serve.wire import error_of
 
 from .dialer import Dialer
 from .grpc import GrpcConnection
@@ -20,6 +20,8 @@ from .sockets import time_left
 ACT, ACT_STREAM = "/bdq.v1.Policy/Act", "/bdq.v1.Policy/ActStream"
 GET_SPEC = "/bdq.v1.Policy/GetSpec"
 IDENTIFY = ActRequest(identify=True).SerializeToString()
+# A larger request is a unary call, which declares its size, so a busy server can refuse it unread.
+MAX_STREAMED_BYTES = 2**20
 RETRY_SECONDS = 0.01  # between attempts to reach a server that is away
 T = TypeVar("T")
 
@@ -93,9 +95,9 @@ class Transport:
             self._choose(deadline)
         if self._lane:
             reply = self._lane.exchange(message, deadline)
-        elif len(message) <= SMALL_REQUEST_BYTES:
+        elif len(message) <= MAX_STREAMED_BYTES:
             reply = self.grpc.exchange(ACT_STREAM, message, deadline)
-        else:  # a unary call declares its size, so a busy server can refuse it unread
+        else:
             reply = self.grpc.call(ACT, message, deadline)
         return ActReply.FromString(reply)
 

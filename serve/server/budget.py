@@ -3,7 +3,9 @@
 import asyncio
 
 from bdq.errors import LimitError
-from bdq.serve.wire import SMALL_REQUEST_BYTES
+
+# A request up to this size is not counted, so that batches never crowd out a control loop's step.
+SMALL_REQUEST_BYTES = 2**18
 
 
 class ByteBudget:

@@ -1,6 +1,7 @@
 """gRPC method handlers around functions from request bytes to reply bytes."""
 
 import asyncio
+import math
 from typing import Any
 
 import grpc
@@ -21,7 +22,7 @@ class Handlers:
         # read a few at a time, and HTTP/2 flow control leaves the others with their senders.
         settings = engine.settings
         self._reading = asyncio.Semaphore(
-            max(1, settings.max_bytes_in_flight // settings.max_message_bytes)
+            math.ceil(settings.max_bytes_in_flight / settings.max_message_bytes)
         )
 
     def unary(self, answer: Answer, via: str) -> grpc.RpcMethodHandler:
@@ -76,7 +77,9 @@ class Handlers:
             self._engine.budget.reserve(int(declared))
             return await _read(context)
         async with self._reading:
-            return await _read(context)
+            request = await _read(context)
+        self._engine.budget.reserve(len(request))  # before parsing makes another copy
+        return request
 
 
 async def _read(context: grpc.aio.ServicerContext) -> bytes:

@@ -5,8 +5,9 @@ import socket
 from functools import partial
 
 from bdq.errors import Error
-from bdq.serve.wire import FRAME_HEADER, SMALL_REQUEST_BYTES, check_limit, frame
+from bdq.serve.wire import FRAME_HEADER, check_limit, frame
 
+from .budget import SMALL_REQUEST_BYTES
 from .engine import Engine
 from .service import PolicyService
 

@@ -26,7 +26,7 @@ class ServerSettings(Settings):
     """The most rows in one request."""
     max_message_bytes: int = Field(32 * 2**20, ge=1024, lt=2**31)
     """The size of the largest request."""
-    max_bytes_in_flight: PositiveInt = 64 * 2**20
+    max_bytes_in_flight: PositiveInt = 40 * 2**20
     """The total size of the large requests that a worker holds at a time. More are refused."""
     max_streams: PositiveInt = 128
     """The most streams and lane connections for each worker, and the most unary calls."""

@@ -13,7 +13,6 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from bdq.errors import ConfigError
 from bdq.protos import policy_pb2
 from bdq.serve.addresses import target_of
-from bdq.serve.wire import SMALL_REQUEST_BYTES
 
 from . import open_inference, service
 from .engine import Engine
@@ -92,7 +91,7 @@ def _grpc_server(settings: ServerSettings) -> grpc.aio.Server:
             # The flow-control window is fixed, because pings that size it would delay steps. It is
             # also all that a call can send before the server chooses to read its request.
             ("grpc.http2.bdp_probe", 0),
-            ("grpc.http2.lookahead_bytes", 2 * SMALL_REQUEST_BYTES),
+            ("grpc.http2.lookahead_bytes", 2**19),
             ("grpc.http2.max_frame_size", 2**20),
             ("grpc.http2.min_ping_interval_without_data_ms", 1_000),  # accept clients' pings
         ]
