@@ -29,12 +29,24 @@ def test_values_flatten_in_the_stored_order_whatever_their_own():
         ({"z": [1j, 2], "a": (6, [3, 4])}, "real numbers"),
         ({"z": [None, 2], "a": (6, [3, 4])}, "real numbers"),
         ({"z": [[1], [2, 3]], "a": (6, [3, 4])}, "not an array"),
+        ({"z": {"x": 1}, "a": (6, [3, 4])}, r"is a dict of \['x'\], but .* shape \(2,\)"),
         (np.zeros(5), "must be a dict"),
     ],
 )
 def test_a_misfit_is_named(value, message):
     with pytest.raises(bdq.InputError, match=message):
         spec_of(NESTED, BOX).observation.flatten(value)
+
+
+def test_the_hidden_values_of_a_masked_array_are_never_used():
+    layout, hidden = spec_of(BOX, BOX).observation, np.ma.array([1.0, 2.0], mask=[False, True])
+    for value in (hidden, [1.0, np.ma.masked]):
+        with pytest.raises(bdq.InputError, match="observation is a numpy masked array"):
+            layout.flatten(value)
+    for batch in (hidden[None], [np.zeros(2), hidden]):
+        with pytest.raises(bdq.InputError, match="masked array"):
+            layout.flatten_batch(batch)
+    assert layout.flatten(np.ma.array([1.0, 2.0], mask=False)).tolist() == [1, 2]
 
 
 def test_big_endian_and_strided_arrays_keep_their_values():

@@ -8,7 +8,7 @@ import pytest
 
 import bdq
 from bdq.export.graph import seal
-from bdq.serve.model import SELF_TEST_KEY, Model
+from bdq.serve.model import CHUNK_ROWS, SELF_TEST_KEY, Model
 
 
 def resealed(model, spec, change=lambda cases: None):
@@ -87,3 +87,19 @@ def test_the_runtime_sends_no_telemetry_and_has_no_pool_to_spin(local):
     assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
     assert options.intra_op_num_threads == 1
     assert options.get_session_config_entry("session.intra_op.allow_spinning") == "0"
+
+
+def test_a_large_batch_runs_in_chunks_and_keeps_its_rows_and_masks(masked_file):
+    model, rng, count = bdq.load(masked_file), np.random.default_rng(0), 2 * CHUNK_ROWS + 5
+    chosen = rng.integers(4, size=count)
+    masks = np.ones((count, 9), bool)
+    masks[:, :4] = np.eye(4, dtype=bool)[chosen]
+    rows, run, sizes = np.zeros((count, 2), np.float32), model._session.run, []
+    model._session.run = lambda names, inputs: (
+        sizes.append(len(inputs["mask"])) or run(names, inputs)
+    )
+    assert np.array_equal(model.act_batch(rows, masks)[0], chosen + 1)
+    assert sizes == [CHUNK_ROWS, CHUNK_ROWS, 5]
+    rows[-1] = np.nan
+    with pytest.raises(bdq.InputError, match=f"^row {count - 1}: "):
+        model.act_batch(rows, masks)

@@ -35,6 +35,22 @@ def frozen(process):
         process.send_signal(signal.SIGCONT)
 
 
+@contextmanager
+def client_of(servicer):
+    mock = grpc.server(ThreadPoolExecutor(2))
+    add_PolicyServicer_to_server(servicer, mock)
+    port = mock.add_insecure_port("127.0.0.1:0")
+    mock.start()
+    with bdq.connect(f"127.0.0.1:{port}", 10) as policy:
+        yield policy
+    mock.stop(0).wait()
+
+
+def spec_reply_of(server):
+    with open_channel(server.address) as channel:
+        return PolicyStub(channel).GetSpec(SpecRequest())
+
+
 def test_it_acts_as_the_local_policy_does(copy_file, local, observations, way):
     with (
         ServerProcess(copy_file, "--max-message-bytes", "2000", listen=way[0]) as server,
@@ -132,21 +148,50 @@ def test_it_reconnects_and_refuses_a_changed_contract(
 def test_a_reply_that_does_not_fit_the_step_is_no_action(server, reply):
     class Faulty(PolicyServicer):
         def GetSpec(self, request, context):
-            with open_channel(server.address) as channel:
-                return PolicyStub(channel).GetSpec(SpecRequest())
+            return spec_reply_of(server)
 
         def ActStream(self, requests, context):
             return (reply for _ in requests)
 
-    mock = grpc.server(ThreadPoolExecutor(2))
-    add_PolicyServicer_to_server(Faulty(), mock)
-    port = mock.add_insecure_port("127.0.0.1:0")
-    mock.start()
-    with bdq.connect(f"127.0.0.1:{port}", 10) as policy:
+    with client_of(Faulty()) as policy:
         with pytest.raises(bdq.UnavailableError, match="the reply"):
             policy.act(UP)
         assert policy.misses == 1
-    mock.stop(0).wait()
+
+
+def test_the_client_sends_back_the_contract_that_it_was_given(server):
+    class Echo(PolicyServicer):
+        def GetSpec(self, request, context):
+            reply = spec_reply_of(server)
+            reply.contract = "hashed in a newer way"
+            return reply
+
+        def ActStream(self, requests, context):
+            for request in requests:
+                yield ActReply(sequence=1, raw_action=bytes(8), digest=request.contract)
+
+    with client_of(Echo()) as policy:
+        policy.act(UP)
+        assert policy.last.digest == "hashed in a newer way"
+
+
+def test_each_thread_reads_its_own_last_step(server, local):
+    with bdq.connect(server.address, 10) as client, ThreadPoolExecutor(1) as other:
+        for policy in (client, local):
+            policy.act([99, 1, 7])
+            other.submit(policy.act, UP).result()
+            assert policy.last.unfamiliar == [0]
+            assert other.submit(getattr, policy, "last").result().unfamiliar == []
+
+
+@pytest.mark.parametrize("seconds", [None, 0, -1, np.inf, np.nan, "1", True])
+def test_a_timeout_that_is_no_duration_is_named(server, seconds):
+    with pytest.raises(bdq.ConfigError, match="connect_timeout must be"):
+        bdq.connect(server.address, connect_timeout=seconds)
+    with bdq.connect(server.address, np.float32(10)) as policy:
+        with pytest.raises(bdq.ConfigError, match="timeout must be"):
+            policy.timeout = seconds
+        assert policy.act(UP).tolist() == [1, 1]
 
 
 def test_no_server_is_a_clear_error(socket_address):

@@ -31,11 +31,41 @@ def test_health_and_metadata(client):
     assert [client.is_model_ready(name) for name in ("copy", "other")] == [True, False]
     assert client.get_server_metadata().name == "bdq"
     model = client.get_model_metadata("copy")
+    assert model.platform == "onnx_onnxv1"
     assert [(t.name, t.datatype, t.shape) for t in [*model.inputs, *model.outputs]] == [
         ("observation", "FP32", [-1, 3]),
         ("action", "FP32", [-1, 2]),
         ("indices", "INT64", [-1, 2]),
     ]
+
+
+def test_model_config(client):
+    assert client.get_model_config("copy", as_json=True)["config"] == {
+        "name": "copy",
+        "platform": "onnx_onnxv1",
+        "max_batch_size": 300,
+        "input": [{"name": "observation", "data_type": "TYPE_FP32", "dims": ["3"]}],
+        "output": [
+            {"name": "action", "data_type": "TYPE_FP32", "dims": ["2"]},
+            {"name": "indices", "data_type": "TYPE_INT64", "dims": ["2"]},
+        ],
+    }
+    with pytest.raises(InferenceServerException, match="NOT_FOUND"):
+        client.get_model_config("copy", "2")
+
+
+def test_class_count_and_shared_memory_are_refused(client, observations):
+    shared_output = triton.InferRequestedOutput("action")
+    shared_output.set_shared_memory("region", 64)
+    shared_input = triton.InferInput("observation", [1, 3], "FP32").set_shared_memory("region", 12)
+    plain = inputs(observation=observations)
+    for tensors, outputs, cause in [
+        (plain, [triton.InferRequestedOutput("action", class_count=1)], "uses class_count"),
+        (plain, [shared_output], "'action' uses shared memory"),
+        ([shared_input], None, "'observation' uses shared memory"),
+    ]:
+        with pytest.raises(InferenceServerException, match=cause):
+            client.infer("copy", tensors, outputs=outputs)
 
 
 def test_unary_beside_our_own_client(client, server, local, observations):
@@ -58,6 +88,7 @@ def test_a_stream_reports_an_error_and_goes_on(client, local, observations):
     assert "not finite" in str(replies.get(timeout=30)[1])
     result, _ = replies.get(timeout=30)
     assert result.get_response().id == "1"
+    assert result.get_response().parameters["triton_final_response"].bool_param
     assert np.array_equal(result.as_numpy("action"), local.act_batch(observations))
 
 

@@ -6,6 +6,7 @@ import grpc
 import numpy as np
 import pytest
 from grpc import StatusCode
+from grpc_reflection.v1alpha import reflection_pb2
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
@@ -36,7 +37,7 @@ def channel(server):
         yield opened
 
 
-@pytest.mark.parametrize("rows", [1, 33, 300])  # the last runs on the thread for large batches
+@pytest.mark.parametrize("rows", [1, 33, 300])
 def test_numbers_and_raw_bytes_give_the_local_actions(channel, local, observations, rows):
     stub, expected = PolicyStub(channel), local.act_batch(observations[:rows])
     typed = stub.Act(ActRequest(observation=observations[:rows].ravel(), batch=rows, sequence=9))
@@ -78,6 +79,16 @@ def test_reflection_describes_every_service(channel):
     assert {"bdq.v1.Policy", "inference.GRPCInferenceService", "grpc.health.v1.Health"} < services
     for service in services:
         assert database.FindFileContainingSymbol(service).service
+
+
+def test_reflection_answers_under_its_current_name(channel):
+    method = channel.stream_stream("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo")
+    request = reflection_pb2.ServerReflectionRequest(list_services="")  # v1 has the same messages
+    (answer,) = method(iter([request.SerializeToString()]))
+    listed = reflection_pb2.ServerReflectionResponse.FromString(answer).list_services_response
+    assert {"bdq.v1.Policy", "grpc.reflection.v1.ServerReflection"} < {
+        service.name for service in listed.service
+    }
 
 
 def test_several_models_answer_by_name(copy_file, contrary_file, masked_file):

@@ -1,6 +1,5 @@
 import os
 import signal
-import socket
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -22,17 +21,20 @@ from bdq.serve.process import ServerProcess
 from helpers import bdq_command, eventually, open_channel
 
 UP = [1, 1, 7]
-
-
-def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+AT_ZERO = [  # series that must exist before their first event
+    ("bdq_reloads_total", {"model": "policy", "result": "refused"}),
+    ("bdq_refusals_total", {"via": "lane", "code": "FAILED_PRECONDITION"}),
+    ("bdq_unfamiliar_total", {"model": "policy"}),
+    ("bdq_request_seconds_count", {"model": "policy", "via": "open_inference"}),
+]
 
 
 def metric(address, name, **labels):
     text = build_opener(ProxyHandler({})).open(f"http://{address}/metrics").read().decode()
     samples = [s for family in text_string_to_metric_families(text) for s in family.samples]
-    return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+    found = [s.value for s in samples if s.name == name and labels.items() <= s.labels.items()]
+    assert found, f"there is no series {name} {labels}"
+    return sum(found)
 
 
 @pytest.mark.parametrize(("unix", "workers"), [(False, "1"), (False, "2"), (True, "1")])
@@ -69,7 +71,7 @@ def test_a_damaged_file_is_refused_at_the_start(copy_file, tmp_path, workers):
 
 @pytest.mark.parametrize("flag", ["--watch", "--no-watch"])
 def test_reloading_swaps_good_files_and_keeps_serving_through_bad_ones(
-    tmp_path, copy_file, contrary_file, masked_file, flag
+    tmp_path, copy_file, contrary_file, masked_file, flag, free_address
 ):
     path, metrics = tmp_path / "policy.onnx", free_address()
 
@@ -85,6 +87,8 @@ def test_reloading_swaps_good_files_and_keeps_serving_through_bad_ones(
         ServerProcess(path, flag, "--metrics", metrics) as server,
         bdq.connect(server.address, 10) as policy,
     ):
+        for name, labels in AT_ZERO:
+            assert metric(metrics, name, **labels) == 0
         deploy(contrary_file.read_bytes()[:-1], "refused", 1)
         deploy(masked_file.read_bytes(), "refused", 2)
         assert policy.act(UP).tolist() == [1, 1]
@@ -124,7 +128,7 @@ os.kill(os.getpid(), signal.SIGSTOP)
 """
 
 
-def test_frozen_peers_are_freed_and_idle_ones_keep_working(copy_file, socket_address):
+def test_frozen_peers_are_freed_and_idle_ones_keep_working(copy_file, socket_address, free_address):
     metrics = free_address()
     with (
         ServerProcess(copy_file, "--metrics", metrics, listen=socket_address) as server,
@@ -164,7 +168,7 @@ def test_sigterm_ends_streams_between_steps_and_cleans_up(copy_file, socket_addr
 
 @pytest.mark.parametrize("unix", [False, True])
 def test_workers_share_clients_metrics_and_reloads(
-    tmp_path, copy_file, contrary_file, socket_address, unix
+    tmp_path, copy_file, contrary_file, socket_address, unix, free_address
 ):
     path, metrics = tmp_path / "policy.onnx", free_address()
     path.write_bytes(copy_file.read_bytes())
@@ -177,6 +181,8 @@ def test_workers_share_clients_metrics_and_reloads(
             policy = stack.enter_context(bdq.connect(server.address, 10, fallback=[0, 0]))
             return policy.act(UP).any() and policy
 
+        for name, labels in AT_ZERO:
+            assert metric(metrics, name, **labels) == 0
         policies = [eventually(admitted), eventually(admitted)]  # one on each worker
         assert metric(metrics, "bdq_actions_total", model="policy") == 2
         path.write_bytes(contrary_file.read_bytes())
