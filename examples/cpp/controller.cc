@@ -39,7 +39,7 @@ class Stream {
     }
   }
 
-  // The reply, or null after a miss. The stream is then spent, so a late reply is never used.
+  // Returns the reply, or null after a miss. No later step uses the stream, or its late reply.
   const bdq::v1::ActReply* Step(const bdq::v1::ActRequest& request, int timeout_ms) {
     const auto deadline = In(timeout_ms);
     if (!usable_) return nullptr;
@@ -84,7 +84,7 @@ int main(int argc, char** argv) {
 
   Stream stream(*stub);
   bdq::v1::ActRequest request;
-  request.set_contract(spec.contract());  // a server with other joints will refuse us
+  request.set_contract(spec.contract());  // a model with other joints will refuse the request
   for (std::string line; std::getline(std::cin, line);) {
     request.set_sequence(request.sequence() + 1);
     request.clear_observation();

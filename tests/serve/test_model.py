@@ -65,8 +65,8 @@ def test_a_batch_is_never_taken_for_one_observation_or_the_reverse(local, observ
 
 
 def test_observations_far_outside_training_are_flagged(local):
-    local.act_batch([[1, 1, 7], [1, 50, 7], [1.5, -1.5, 7], [1, 1, 8]])
-    assert local.last.unfamiliar == [1, 3]
+    local.act_batch([[1, 1, 7], [1, 50, 7], [1.5, -1.5, 7], [1, 1, 8], [-50, 1, 7]])
+    assert local.last.unfamiliar == [1, 3, 4]
 
 
 def test_a_mask_is_required_or_refused_and_never_ignored(local, masked_file):

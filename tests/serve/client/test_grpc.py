@@ -115,6 +115,19 @@ def test_an_accepted_stream_goes_on_after_a_goaway(last_stream):
         assert not connection.is_connected  # a new stream needs a new connection
 
 
+@pytest.mark.parametrize(("limit", "kept"), [(3600, True), (0, False)])
+def test_a_connection_that_stays_silent_is_given_up(monkeypatch, limit, kept):
+    monkeypatch.setattr("bdq.serve.client.grpc.MAX_SILENCE_SECONDS", limit)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        connection = GrpcConnection(Dialer(f"127.0.0.1:{listener.getsockname()[1]}"))
+        connection.open("/m", soon())
+        with pytest.raises(TimeoutError):
+            connection.exchange("/m", b"request", monotonic() + 0.01)
+        connection.cancel()
+        assert connection.is_connected == kept
+        connection.close()
+
+
 def test_sending_does_not_copy_the_rest_of_the_message_for_each_frame():
     message = bytes(2**22)
     with peer(OK, trigger=events.StreamEnded) as connection:

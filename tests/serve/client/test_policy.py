@@ -14,6 +14,7 @@ import bdq
 from bdq.protos.policy_pb2 import ActReply, SpecRequest
 from bdq.protos.policy_pb2_grpc import PolicyServicer, PolicyStub, add_PolicyServicer_to_server
 from bdq.serve.process import ServerProcess
+from bdq.serve.wire import SIZE_METADATA
 from helpers import eventually, open_channel
 
 UP, DOWN = [1, 1, 7], [-1, -1, 7]
@@ -175,6 +176,26 @@ def test_the_client_sends_back_the_contract_that_it_was_given(server):
         assert policy.last.digest == "hashed in a newer way"
 
 
+def test_a_large_request_declares_its_size_and_too_many_rows_are_not_sent(server):
+    class Unary(PolicyServicer):
+        def GetSpec(self, request, context):
+            reply = spec_reply_of(server)
+            reply.max_batch = 100_000
+            return reply
+
+        def Act(self, request, context):
+            declared = int(dict(context.invocation_metadata())[SIZE_METADATA])
+            digest = f"{declared - request.ByteSize()} bytes off"
+            return ActReply(sequence=1, raw_action=bytes(8 * request.batch), digest=digest)
+
+    with client_of(Unary()) as policy:
+        policy.act_batch(np.zeros((100_000, 3)))
+        assert policy.last.digest == "0 bytes off"
+        with pytest.raises(bdq.LimitError, match="100001 rows"):
+            policy.act_batch(np.zeros((100_001, 3)))
+        assert policy.misses == 0
+
+
 def test_each_thread_reads_its_own_last_step(server, local):
     with bdq.connect(server.address, 10) as client, ThreadPoolExecutor(1) as other:
         for policy in (client, local):
@@ -215,10 +236,8 @@ print(policy.act([-1, -1, 7]))
 
 
 def test_a_fork_gets_an_error_a_proxy_is_ignored_and_exit_needs_no_close(server):
-    proxy = {
-        "http_proxy": f"http://{server.address}",
-        "no_proxy": "",
-    }  # not a proxy: using it fails
+    # The server is not a proxy, so a client that obeyed these variables would fail.
+    proxy = {"http_proxy": f"http://{server.address}", "no_proxy": ""}
     command = [sys.executable, "-c", FORKING, server.address]
     result = subprocess.run(command, env=os.environ | proxy, capture_output=True, timeout=60)
     assert result.returncode == 0, result.stderr

@@ -1,11 +1,14 @@
-"""Which server's lane the client takes."""
+"""Which server's lane the client takes, and which replies are too late."""
 
 import os
 from pathlib import Path
+from time import monotonic
 
 import pytest
 
 import bdq
+from bdq.serve.client import sockets
+from bdq.serve.client.lane import Lane
 from bdq.serve.process import ServerProcess
 
 UP = [1, 1, 7]
@@ -36,3 +39,17 @@ def test_a_restarted_servers_lane_is_taken_again(copy_file, contrary_file, socke
     with policy, ServerProcess(contrary_file, listen=socket_address):
         assert policy.act(UP).tolist() == [-1, -1]
         assert on_lane(policy)
+
+
+def test_a_reply_that_is_read_after_the_deadline_is_a_miss(unix_server, monkeypatch):
+    exchange = Lane.exchange
+
+    def frozen_after_reading(*arguments):
+        reply = exchange(*arguments)
+        monkeypatch.setattr(sockets, "monotonic", lambda: monotonic() + 60)
+        return reply
+
+    with bdq.connect(unix_server.address, 10) as policy:
+        monkeypatch.setattr(Lane, "exchange", frozen_after_reading)
+        with pytest.raises(bdq.DeadlineError):
+            policy.act(UP)

@@ -80,6 +80,19 @@ def test_unary_beside_our_own_client(client, server, local, observations):
     assert [tensor.name for tensor in only.get_response().outputs] == ["indices"]
 
 
+def test_a_reply_says_whether_a_row_was_unfamiliar(client):
+    for row, unfamiliar in (([1, 1, 7], False), ([99, 1, 7], True)):
+        reply = client.infer("copy", inputs(observation=np.float32([row]))).get_response()
+        assert reply.parameters["unfamiliar"].bool_param == unfamiliar
+
+
+@pytest.mark.parametrize("names", [["value"], ["action", "action"]])
+def test_an_unknown_or_repeated_output_is_refused(client, observations, names):
+    outputs = list(map(triton.InferRequestedOutput, names))
+    with pytest.raises(InferenceServerException, match="each output once at most"):
+        client.infer("copy", inputs(observation=observations), outputs=outputs)
+
+
 def test_a_stream_reports_an_error_and_goes_on(client, local, observations):
     replies = SimpleQueue()
     client.start_stream(lambda result, error: replies.put((result, error)))

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import bdq
+from bdq.serve.model import TIMED_ROWS
 from bdq.serve.server.scheduler import MAX_BULK_QUEUE, Scheduler
 
 
@@ -62,3 +63,8 @@ def test_a_full_bulk_queue_refuses_batches_lets_steps_pass_and_empties(model, ob
         await request(300)
 
     asyncio.run(scenario())
+
+
+def test_the_cost_of_a_row_is_the_best_of_three_batches(copy_file, monkeypatch):
+    monkeypatch.setattr("bdq.serve.model.thread_time", iter([0, 9, 10, 12, 20, 23]).__next__)
+    assert bdq.load(copy_file).seconds_per_row == 2 / TIMED_ROWS
