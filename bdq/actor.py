@@ -79,12 +79,17 @@ class Actor(ABC):
         self.close()
 
 
+def any_true(flags: np.ndarray) -> bool:
+    """`flags.any()`, without the microseconds that it would add to every step."""
+    return 1 in flags.tobytes()
+
+
 def refuse_nan(
     spec: Spec, actions: np.ndarray, observations: np.ndarray, masks: np.ndarray | None
 ) -> None:
     """Raise, with the cause, if the policy returned NaN for a row that has no right action."""
     invalid = np.isnan(actions[:, 0])  # a policy fills the whole row with NaN
-    if np.count_nonzero(invalid):
+    if any_true(invalid):
         row = int(invalid.argmax())
         fault = spec.fault(observations[row], None if masks is None else masks[row])
         raise InputError(f"row {row}: {fault}" if len(actions) > 1 else fault)

@@ -10,7 +10,7 @@ from time import thread_time
 import numpy as np
 import onnxruntime
 
-from bdq.actor import Actor, StepInfo, refuse_nan
+from bdq.actor import Actor, StepInfo, any_true, refuse_nan
 from bdq.errors import ModelError
 from bdq.spec import Spec
 
@@ -100,7 +100,7 @@ class Model(Actor):
         if self._familiar is not None:
             low, high = self._familiar
             outside = (observations < low) | (observations > high)
-            if np.count_nonzero(outside):
+            if any_true(outside):
                 return outputs, np.flatnonzero(outside.any(axis=1)).tolist()
         return outputs, []
 

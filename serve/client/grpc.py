@@ -190,7 +190,7 @@ class GrpcConnection:
 
     def _handle(self, http2: Http2Connection, event: events.Event) -> None:
         if isinstance(event, events.DataReceived):
-            http2.h2.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
+            http2.acknowledge(event.flow_controlled_length, event.stream_id)
         stream = self._stream
         if stream is None or stream.ended or getattr(event, "stream_id", 0) != stream.id:
             return

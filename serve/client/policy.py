@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bdq.actor import Actor, StepInfo
+from bdq.actor import Actor, StepInfo, any_true
 from bdq.errors import DeadlineError, Error, InputError, LimitError, UnavailableError
 from bdq.protos.policy_pb2 import ActReply, ActRequest, SpecReply
 from bdq.serve.wire import check_limit, error_of
@@ -22,6 +22,7 @@ from .sockets import check_timeout
 from .transport import Transport
 
 KEEPALIVE_SECONDS = 1.0
+FLOAT32 = np.dtype("<f4")
 
 
 def connect(
@@ -72,7 +73,8 @@ class Client(Actor):
         self.digest = spec_reply.digest  # of the model that answered last
         self.spec = Spec.from_dict(json.loads(spec_reply.spec_json))
         self._transport = transport
-        self._spec_reply = spec_reply
+        self._contract = spec_reply.contract
+        self._max_rows, self._max_bytes = spec_reply.max_batch, spec_reply.max_message_bytes
         self._fallback = None if fallback is None else Fallback(fallback, self.spec)
         self._sequence = 0
         self._pid = os.getpid()
@@ -109,7 +111,7 @@ class Client(Actor):
         deadline = monotonic() + timeout
         if os.getpid() != self._pid:
             raise Error("a connection does not survive a fork: call bdq.connect in this process")
-        check_limit(len(observations), self._spec_reply.max_batch, "rows")
+        check_limit(len(observations), self._max_rows, "rows")
         # Ctrl-C can be raised just as `acquire` returns, so that call is inside the `try`.
         try:
             if not self._lock.acquire(timeout=timeout) or self._in_step:
@@ -142,20 +144,19 @@ class Client(Actor):
         self, observations: np.ndarray, masks: np.ndarray | None, deadline: float
     ) -> np.ndarray:
         self._sequence += 1
-        message = ActRequest(
-            sequence=self._sequence,
-            model=self.model,
-            contract=self._spec_reply.contract,
-            batch=len(observations),
-            raw_observation=observations.tobytes(),
-            raw_mask=None if masks is None else masks.tobytes(),
-        ).SerializeToString()
-        check_limit(len(message), self._spec_reply.max_message_bytes, "bytes")
+        message = self._encode(observations, masks)
+        check_limit(len(message), self._max_bytes, "bytes")
         try:
-            reply = self._exchange(message, deadline)
+            reply = self._transport.exchange(message, deadline)
             actions = self._actions_of(reply, len(observations))
         except InputError:
             raise  # the server answered this very request, so the stream is still usable
+        except TimeoutError as error:
+            self.misses += 1
+            cause = f" ({error})" if str(error) else ""
+            raise DeadlineError(
+                f"no action from {self.address} within {self._timeout:g} s{cause}"
+            ) from None
         except Error as error:
             self._transport.abandon()
             self.misses += isinstance(error, UnavailableError | LimitError)
@@ -164,30 +165,29 @@ class Client(Actor):
             self._transport.close()
             raise
         self.digest = reply.digest
-        self.last = StepInfo(self.digest, list(reply.unfamiliar))
+        self.last = StepInfo(self.digest, reply.unfamiliar[:])
         return actions
 
-    def _exchange(self, message: bytes, deadline: float) -> ActReply:
-        try:
-            reply = self._transport.exchange(message, deadline)
-        except TimeoutError as error:
-            cause = f" ({error})" if str(error) else ""
-            raise DeadlineError(
-                f"no action from {self.address} within {self._timeout:g} s{cause}"
-            ) from None
-        if reply.HasField("error"):
-            raise error_of(reply.error.code, reply.error.message)
-        return reply
+    def _encode(self, observations: np.ndarray, masks: np.ndarray | None) -> bytes:
+        request = ActRequest()  # to set its fields is quicker than to pass them
+        request.sequence, request.batch = self._sequence, len(observations)
+        request.model, request.contract = self.model, self._contract
+        request.raw_observation = observations.tobytes()
+        if masks is not None:
+            request.raw_mask = masks.tobytes()
+        return request.SerializeToString()
 
     def _actions_of(self, reply: ActReply, rows: int) -> np.ndarray:
+        if reply.HasField("error"):
+            raise error_of(reply.error.code, reply.error.message)
         raw = reply.raw_action
         if reply.sequence != self._sequence:
             fault = f"answers step {reply.sequence}, not step {self._sequence}"
         elif len(raw) != 4 * rows * self.spec.action.size:
             fault = f"has {len(raw)} bytes of action for {rows} x {self.spec.action.size} values"
         else:
-            actions = np.frombuffer(raw, "<f4").reshape(rows, -1)
-            if np.count_nonzero(np.isfinite(actions)) == actions.size:
+            actions = np.ndarray((rows, self.spec.action.size), FLOAT32, raw)
+            if not any_true(~np.isfinite(actions)):
                 return actions
             fault = "has an action that is not finite"
         raise UnavailableError(f"the reply from {self.address} {fault}")

@@ -42,7 +42,7 @@ class Transport:
         """Wait for the server to come up, and return its description of the model."""
         deadline = monotonic() + timeout
         try:
-            spec_reply = self._retry(lambda: self._get_spec(deadline), deadline)
+            spec_reply = self._retry(self._get_spec, deadline)
         except TimeoutError as error:
             cause = str(error) or "no answer"
             raise UnavailableError(f"cannot connect to {self.address}: {cause}") from None
@@ -56,7 +56,7 @@ class Transport:
 
     def exchange(self, message: bytes, deadline: float) -> ActReply:
         """The reply, or a TimeoutError if it is late. Sending a request twice does no harm."""
-        reply = self._retry(lambda: self._exchange_once(message, deadline), deadline)
+        reply = self._retry(self._exchange_once, deadline, message)
         time_left(deadline)
         return reply
 
@@ -71,12 +71,12 @@ class Transport:
         self.grpc.close()
         self.abandon()
 
-    def _retry(self, attempt: Callable[[], T], deadline: float) -> T:
+    def _retry(self, attempt: Callable[..., T], deadline: float, *arguments: bytes) -> T:
         """Reconnect until `attempt` succeeds, or raise a TimeoutError with the latest cause."""
         cause = ""
         while monotonic() < deadline:
             try:
-                return attempt()
+                return attempt(deadline, *arguments)
             except TimeoutError:
                 self.abandon()
             except (OSError, DecodeError) as error:
@@ -90,7 +90,7 @@ class Transport:
         self._server = SpecReply.FromString(self.grpc.call(GET_SPEC, self._spec_request, deadline))
         return self._server
 
-    def _exchange_once(self, message: bytes, deadline: float) -> ActReply:
+    def _exchange_once(self, deadline: float, message: bytes) -> ActReply:
         if not self._lane and self._socket_path:
             self._choose(deadline)
         if self._lane:

@@ -29,11 +29,12 @@ def read_rows(name: str, typed: Any, raw: bytes, dtype: np.dtype, shape: tuple) 
     count = len(typed) or len(raw) // dtype.itemsize
     if count != math.prod(shape):
         raise InputError(f"the {name} has {count} values, expected {' x '.join(map(str, shape))}")
+    if raw and dtype.kind != "b":  # every bit pattern is a value
+        return np.ndarray(shape, dtype, raw)
     # `np.array(typed)` would first make a Python object of every value.
-    values = np.fromiter(typed, np.float32, count) if typed else np.frombuffer(raw, dtype)
-    if dtype.itemsize == 1 and (typed or dtype.kind == "b"):  # a cast must not wrap or round
+    values = np.fromiter(typed, np.float32, count) if typed else np.frombuffer(raw, np.uint8)
+    if dtype.itemsize == 1:  # a flag or a pixel, which the cast must not wrap or round
         most = 1 if dtype.kind == "b" else 255
-        numbers = values if typed else values.view(np.uint8)
-        if not ((numbers >= 0) & (numbers <= most) & (numbers == numbers.round())).all():
+        if not ((values >= 0) & (values <= most) & (values == values.round())).all():
             raise InputError(f"the {name} must hold whole numbers from 0 to {most}")
     return values.astype(dtype, copy=False).reshape(shape)

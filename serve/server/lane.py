@@ -44,9 +44,11 @@ class LaneServer:
     async def _serve_connection(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
+        max_bytes = self._engine.settings.max_message_bytes
+
         async def read() -> bytes:
             (size,) = FRAME_HEADER.unpack(await reader.readexactly(FRAME_HEADER.size))
-            check_limit(size, self._engine.settings.max_message_bytes, "bytes")
+            check_limit(size, max_bytes, "bytes")
             self._engine.budget.reserve(size)
             request = await reader.readexactly(size)
             del self._active[writer]  # a client that waits for its reply is not idle
@@ -57,7 +59,8 @@ class LaneServer:
                 raise ConnectionResetError
             self._active[writer] = True
             writer.write(frame(reply))
-            await writer.drain()
+            if writer.transport.get_write_buffer_size():
+                await writer.drain()
 
         self._active[writer] = True
         try:

@@ -24,6 +24,7 @@ class PolicyService:
     def __init__(self, engine: Engine, listeners: Listeners) -> None:
         self._engine = engine
         self._lane = Path(listeners.lane.getsockname()).name if listeners.lane else ""
+        self._max_batch = engine.settings.max_batch
         self._server_id = listeners.server_id
 
     def methods(self, handlers: Handlers) -> grpc.GenericRpcHandler:
@@ -69,7 +70,7 @@ class PolicyService:
                 f"connected: its contract is now {spec.contract}"
             )
         rows = request.batch or 1
-        check_limit(rows, self._engine.settings.max_batch, "rows")
+        check_limit(rows, self._max_batch, "rows")
         raw = request.raw_observation
         observations = read_rows(
             "observation", request.observation, raw, layout.row_dtype, (rows, *layout.row_shape)
@@ -79,7 +80,8 @@ class PolicyService:
         if spec.masked:
             masks = read_rows("mask", request.mask, request.raw_mask, BOOL, (rows, spec.mask_size))
         outputs, unfamiliar = await self._engine.infer(name, model, observations, masks, via)
-        reply = ActReply(sequence=request.sequence, digest=model.digest)
+        reply = ActReply()  # to set its fields is quicker than to pass them
+        reply.sequence, reply.digest = request.sequence, model.digest
         if raw:
             reply.raw_action = outputs[0].tobytes()
         else:
