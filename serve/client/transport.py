@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 
 from bdq.errors import Error, UnavailableError
 from bdq.protos.policy_pb2 import ActReply, ActRequest, SpecReply, SpecRequest
-from bdq.serve.wire import SMALL_REQUEST_BYTES, error_of
+from bdq.serve.wire import error_of
 
 from .dialer import Dialer
 from .grpc import GrpcConnection
@@ -20,6 +20,8 @@ from .sockets import time_left
 ACT, ACT_STREAM = "/bdq.v1.Policy/Act", "/bdq.v1.Policy/ActStream"
 GET_SPEC = "/bdq.v1.Policy/GetSpec"
 IDENTIFY = ActRequest(identify=True).SerializeToString()
+# A larger request is a unary call, which declares its size, so a busy server can refuse it unread.
+MAX_STREAMED_BYTES = 2**20
 RETRY_SECONDS = 0.01  # between attempts to reach a server that is away
 T = TypeVar("T")
 
@@ -40,7 +42,7 @@ class Transport:
         """Wait for the server to come up, and return its description of the model."""
         deadline = monotonic() + timeout
         try:
-            spec_reply = self._retry(lambda: self._get_spec(deadline), deadline)
+            spec_reply = self._retry(self._get_spec, deadline)
         except TimeoutError as error:
             cause = str(error) or "no answer"
             raise UnavailableError(f"cannot connect to {self.address}: {cause}") from None
@@ -54,7 +56,7 @@ class Transport:
 
     def exchange(self, message: bytes, deadline: float) -> ActReply:
         """The reply, or a TimeoutError if it is late. Sending a request twice does no harm."""
-        reply = self._retry(lambda: self._exchange_once(message, deadline), deadline)
+        reply = self._retry(self._exchange_once, deadline, message)
         time_left(deadline)
         return reply
 
@@ -69,12 +71,12 @@ class Transport:
         self.grpc.close()
         self.abandon()
 
-    def _retry(self, attempt: Callable[[], T], deadline: float) -> T:
+    def _retry(self, attempt: Callable[..., T], deadline: float, *arguments: bytes) -> T:
         """Reconnect until `attempt` succeeds, or raise a TimeoutError with the latest cause."""
         cause = ""
         while monotonic() < deadline:
             try:
-                return attempt()
+                return attempt(deadline, *arguments)
             except TimeoutError:
                 self.abandon()
             except (OSError, DecodeError) as error:
@@ -88,14 +90,14 @@ class Transport:
         self._server = SpecReply.FromString(self.grpc.call(GET_SPEC, self._spec_request, deadline))
         return self._server
 
-    def _exchange_once(self, message: bytes, deadline: float) -> ActReply:
+    def _exchange_once(self, deadline: float, message: bytes) -> ActReply:
         if not self._lane and self._socket_path:
             self._choose(deadline)
         if self._lane:
             reply = self._lane.exchange(message, deadline)
-        elif len(message) <= SMALL_REQUEST_BYTES:
+        elif len(message) <= MAX_STREAMED_BYTES:
             reply = self.grpc.exchange(ACT_STREAM, message, deadline)
-        else:  # a unary call declares its size, so a busy server can refuse it unread
+        else:
             reply = self.grpc.call(ACT, message, deadline)
         return ActReply.FromString(reply)
 

@@ -8,7 +8,7 @@ import pytest
 
 import bdq
 from bdq.export.graph import seal
-from bdq.serve.model import SELF_TEST_KEY, Model
+from bdq.serve.model import CHUNK_ROWS, SELF_TEST_KEY, Model
 
 
 def resealed(model, spec, change=lambda cases: None):
@@ -65,8 +65,8 @@ def test_a_batch_is_never_taken_for_one_observation_or_the_reverse(local, observ
 
 
 def test_observations_far_outside_training_are_flagged(local):
-    local.act_batch([[1, 1, 7], [1, 50, 7], [1.5, -1.5, 7], [1, 1, 8]])
-    assert local.last.unfamiliar == [1, 3]
+    local.act_batch([[1, 1, 7], [1, 50, 7], [1.5, -1.5, 7], [1, 1, 8], [-50, 1, 7]])
+    assert local.last.unfamiliar == [1, 3, 4]
 
 
 def test_a_mask_is_required_or_refused_and_never_ignored(local, masked_file):
@@ -87,3 +87,19 @@ def test_the_runtime_sends_no_telemetry_and_has_no_pool_to_spin(local):
     assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
     assert options.intra_op_num_threads == 1
     assert options.get_session_config_entry("session.intra_op.allow_spinning") == "0"
+
+
+def test_a_large_batch_runs_in_chunks_and_keeps_its_rows_and_masks(masked_file):
+    model, rng, count = bdq.load(masked_file), np.random.default_rng(0), 2 * CHUNK_ROWS + 5
+    chosen = rng.integers(4, size=count)
+    masks = np.ones((count, 9), bool)
+    masks[:, :4] = np.eye(4, dtype=bool)[chosen]
+    rows, run, sizes = np.zeros((count, 2), np.float32), model._session.run, []
+    model._session.run = lambda names, inputs: (
+        sizes.append(len(inputs["mask"])) or run(names, inputs)
+    )
+    assert np.array_equal(model.act_batch(rows, masks)[0], chosen + 1)
+    assert sizes == [CHUNK_ROWS, CHUNK_ROWS, 5]
+    rows[-1] = np.nan
+    with pytest.raises(bdq.InputError, match=f"^row {count - 1}: "):
+        model.act_batch(rows, masks)

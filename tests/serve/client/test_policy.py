@@ -14,6 +14,7 @@ import bdq
 from bdq.protos.policy_pb2 import ActReply, SpecRequest
 from bdq.protos.policy_pb2_grpc import PolicyServicer, PolicyStub, add_PolicyServicer_to_server
 from bdq.serve.process import ServerProcess
+from bdq.serve.wire import SIZE_METADATA
 from helpers import eventually, open_channel
 
 UP, DOWN = [1, 1, 7], [-1, -1, 7]
@@ -33,6 +34,22 @@ def frozen(process):
         yield
     finally:
         process.send_signal(signal.SIGCONT)
+
+
+@contextmanager
+def client_of(servicer):
+    mock = grpc.server(ThreadPoolExecutor(2))
+    add_PolicyServicer_to_server(servicer, mock)
+    port = mock.add_insecure_port("127.0.0.1:0")
+    mock.start()
+    with bdq.connect(f"127.0.0.1:{port}", 10) as policy:
+        yield policy
+    mock.stop(0).wait()
+
+
+def spec_reply_of(server):
+    with open_channel(server.address) as channel:
+        return PolicyStub(channel).GetSpec(SpecRequest())
 
 
 def test_it_acts_as_the_local_policy_does(copy_file, local, observations, way):
@@ -132,21 +149,70 @@ def test_it_reconnects_and_refuses_a_changed_contract(
 def test_a_reply_that_does_not_fit_the_step_is_no_action(server, reply):
     class Faulty(PolicyServicer):
         def GetSpec(self, request, context):
-            with open_channel(server.address) as channel:
-                return PolicyStub(channel).GetSpec(SpecRequest())
+            return spec_reply_of(server)
 
         def ActStream(self, requests, context):
             return (reply for _ in requests)
 
-    mock = grpc.server(ThreadPoolExecutor(2))
-    add_PolicyServicer_to_server(Faulty(), mock)
-    port = mock.add_insecure_port("127.0.0.1:0")
-    mock.start()
-    with bdq.connect(f"127.0.0.1:{port}", 10) as policy:
+    with client_of(Faulty()) as policy:
         with pytest.raises(bdq.UnavailableError, match="the reply"):
             policy.act(UP)
         assert policy.misses == 1
-    mock.stop(0).wait()
+
+
+def test_the_client_sends_back_the_contract_that_it_was_given(server):
+    class Echo(PolicyServicer):
+        def GetSpec(self, request, context):
+            reply = spec_reply_of(server)
+            reply.contract = "hashed in a newer way"
+            return reply
+
+        def ActStream(self, requests, context):
+            for request in requests:
+                yield ActReply(sequence=1, raw_action=bytes(8), digest=request.contract)
+
+    with client_of(Echo()) as policy:
+        policy.act(UP)
+        assert policy.last.digest == "hashed in a newer way"
+
+
+def test_a_large_request_declares_its_size_and_too_many_rows_are_not_sent(server):
+    class Unary(PolicyServicer):
+        def GetSpec(self, request, context):
+            reply = spec_reply_of(server)
+            reply.max_batch = 100_000
+            return reply
+
+        def Act(self, request, context):
+            declared = int(dict(context.invocation_metadata())[SIZE_METADATA])
+            digest = f"{declared - request.ByteSize()} bytes off"
+            return ActReply(sequence=1, raw_action=bytes(8 * request.batch), digest=digest)
+
+    with client_of(Unary()) as policy:
+        policy.act_batch(np.zeros((100_000, 3)))
+        assert policy.last.digest == "0 bytes off"
+        with pytest.raises(bdq.LimitError, match="100001 rows"):
+            policy.act_batch(np.zeros((100_001, 3)))
+        assert policy.misses == 0
+
+
+def test_each_thread_reads_its_own_last_step(server, local):
+    with bdq.connect(server.address, 10) as client, ThreadPoolExecutor(1) as other:
+        for policy in (client, local):
+            policy.act([99, 1, 7])
+            other.submit(policy.act, UP).result()
+            assert policy.last.unfamiliar == [0]
+            assert other.submit(getattr, policy, "last").result().unfamiliar == []
+
+
+@pytest.mark.parametrize("seconds", [None, 0, -1, np.inf, np.nan, "1", True])
+def test_a_timeout_that_is_no_duration_is_named(server, seconds):
+    with pytest.raises(bdq.ConfigError, match="connect_timeout must be"):
+        bdq.connect(server.address, connect_timeout=seconds)
+    with bdq.connect(server.address, np.float32(10)) as policy:
+        with pytest.raises(bdq.ConfigError, match="timeout must be"):
+            policy.timeout = seconds
+        assert policy.act(UP).tolist() == [1, 1]
 
 
 def test_no_server_is_a_clear_error(socket_address):
@@ -170,10 +236,8 @@ print(policy.act([-1, -1, 7]))
 
 
 def test_a_fork_gets_an_error_a_proxy_is_ignored_and_exit_needs_no_close(server):
-    proxy = {
-        "http_proxy": f"http://{server.address}",
-        "no_proxy": "",
-    }  # not a proxy: using it fails
+    # The server is not a proxy, so a client that obeyed these variables would fail.
+    proxy = {"http_proxy": f"http://{server.address}", "no_proxy": ""}
     command = [sys.executable, "-c", FORKING, server.address]
     result = subprocess.run(command, env=os.environ | proxy, capture_output=True, timeout=60)
     assert result.returncode == 0, result.stderr
