@@ -25,6 +25,9 @@ class Actor(ABC):
 
     spec: Spec
     digest: str | None = None  # of the ONNX file; a run folder has none
+    # Of a policy with state: `[batch, size]`, or None until an episode's first step.
+    state: np.ndarray | None = None
+    _start: np.ndarray | None = None  # the state that the next episode begins with, if not zeros
     misses = 0  # steps that got no action in time; always 0 for a local policy
 
     @property
@@ -44,6 +47,57 @@ class Actor(ABC):
     @abstractmethod
     def act_rows(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         """Return finite float32 actions `[batch, branches]` for flat observations, or raise."""
+
+    def reset(self, action: Any = None, rows: Any = None) -> None:
+        """Begin an episode. A policy without state ignores this.
+
+        Args:
+            action: the action that is in force, such as a measured pose. A smoothed or limited
+                command starts from it. For a batch it can also be one action for each row.
+            rows: to begin new episodes in only some rows of a batch, their indices or a bool mask.
+        """
+        if not (rules := self.spec.state_rules):
+            return
+        start = None if action is None else rules.start(self._flat_actions(action))
+        if rows is None or self.state is None:
+            self.state, self._start = None, start
+            return
+        state = self.state.copy()
+        try:
+            state[rows] = 0 if start is None else start[rows] if len(start) == len(state) else start
+        except (IndexError, ValueError):
+            raise InputError(
+                f"the rows or their actions do not fit a batch of {len(state)}"
+            ) from None
+        self.state = state
+
+    def state_for(self, rows: int) -> np.ndarray | None:
+        """The state to send with a step of this many rows, or None for a policy without one."""
+        if not (size := self.spec.state_size):
+            return None
+        state = self.state
+        if state is None:
+            state = np.zeros((1, size), np.float32) if self._start is None else self._start
+            state = state.repeat(rows, 0) if len(state) == 1 else state
+        if len(state) != rows:
+            raise InputError(
+                f"the policy holds the state of {len(state)} episodes, and this step has {rows} "
+                "observations: call reset() before you change the size of the batch"
+            )
+        return state
+
+    def _flat_actions(self, actions: Any) -> np.ndarray:
+        layout = self.spec.action
+        try:
+            rows = layout.flatten(actions)[None]
+        except InputError as not_one:
+            try:
+                rows = layout.flatten_batch(actions)
+            except InputError:
+                raise not_one from None
+        if (place := layout.first_outside(rows)) is not None:
+            raise InputError(f"{layout.label(place)} is outside the action space: clip it first")
+        return rows
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The joint action for one observation."""
@@ -85,11 +139,17 @@ def any_true(flags: np.ndarray) -> bool:
 
 
 def refuse_nan(
-    spec: Spec, actions: np.ndarray, observations: np.ndarray, masks: np.ndarray | None
+    spec: Spec,
+    actions: np.ndarray,
+    observations: np.ndarray,
+    masks: np.ndarray | None,
+    state: np.ndarray | None = None,
 ) -> None:
     """Raise, with the cause, if the policy returned NaN for a row that has no right action."""
     invalid = np.isnan(actions[:, 0])  # a policy fills the whole row with NaN
     if any_true(invalid):
         row = int(invalid.argmax())
-        fault = spec.fault(observations[row], None if masks is None else masks[row])
+        fault = spec.fault(
+            observations[row], *(None if x is None else x[row] for x in (masks, state))
+        )
         raise InputError(f"row {row}: {fault}" if len(actions) > 1 else fault)

@@ -18,8 +18,11 @@ LETTERS = {
     "joint names": "j",
     "control period": "p",
     "wrappers": "w",
+    "observation names": "n",
+    "observation bounds": "b",
+    "state": "s",
 }
-REQUIRED = set("oam")
+REQUIRED = set("oams")
 Terms = Mapping[str, Any]  # None for a term that the policy does not know
 
 

@@ -1,5 +1,6 @@
 """How a nested observation or action maps to one flat row of numbers, and back."""
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -68,6 +69,8 @@ class Layout:
 
     name: str  # "observation" or "action", for messages
     fields: tuple[Field, ...]
+    # Keys that a Dict may have beside its own, and that are ignored.
+    optional: frozenset[str | int] = dataclasses.field(default=frozenset(), compare=False)
 
     @cached_property
     def size(self) -> int:
@@ -81,6 +84,11 @@ class Layout:
     def whole(self) -> np.ndarray:
         """For each value of the flat row, whether it is a whole number."""
         return np.repeat([f.whole for f in self.fields], [f.size for f in self.fields])
+
+    @cached_property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the most of each value of an action's row."""
+        return np.hstack([f.low for f in self.fields]), np.hstack([f.high for f in self.fields])
 
     @cached_property
     def is_image(self) -> bool:
@@ -136,6 +144,12 @@ class Layout:
         columns = zip(*(self._leaves(self._tree, value) for value in values), strict=True)
         return self._join(list(columns), (len(values),))
 
+    def first_outside(self, rows: np.ndarray) -> int | None:
+        """The place of the first value in flat actions that their space does not hold, if any."""
+        low, high = (bound.astype(np.float32) for bound in self.bounds)
+        inside = (low <= rows) & (rows <= high) & ~(self.whole & (rows != rows.round()))
+        return None if inside.all() else int(inside.argmin()) % self.size
+
     def leaves(self, value: Any) -> list[Any]:
         """The parts of a nested value, one for each field."""
         return self._leaves(self._tree, value)
@@ -172,9 +186,12 @@ class Layout:
         if isinstance(tree, dict):
             if not isinstance(value, Mapping):
                 raise InputError(f"{name_of(self.name, path)} must be a dict of {list(tree)}")
-            if value.keys() != tree.keys():
+            optional = () if path else self.optional
+            if value.keys() != tree.keys() and value.keys() - optional != tree.keys():
                 faults = [f"lacks the key {key!r}" for key in tree if key not in value]
-                faults += [f"has an extra key {key!r}" for key in value if key not in tree]
+                faults += [
+                    f"has an extra key {key!r}" for key in value if key not in {*tree, *optional}
+                ]
                 raise InputError(f"{name_of(self.name, path)} {' and '.join(faults)}")
         elif not isinstance(value, tuple | list) or len(value) != len(tree):
             raise InputError(f"{name_of(self.name, path)} must be a tuple of {len(tree)} items")

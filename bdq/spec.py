@@ -11,13 +11,22 @@ from .contract import contract_of, differences, short_hash
 from .errors import InputError, ModelError
 from .layout import Field, Layout, refuse_masked_array
 from .masks import flat_flags
+from .state import StateRules, StateSpec
 
 # Of the spec's JSON, which ONNX files and the wire carry. Checkpoints have a version of their own.
-FORMAT_VERSION = 1
+# Version 2 adds `state`. A policy without one is written as version 1, which every release reads.
+FORMAT_VERSION = 2
 MASK_KEY = "action_mask"  # in `info`, or in a Dict observation
 # Readers of version 1 refuse a key that they do not know, except inside `provenance`. So what has
 # been added since, and what they can safely ignore, travels there.
-ADDITIONS = "wrappers", "mask_in_observation"
+ADDITIONS = (
+    "wrappers",
+    "mask_in_observation",
+    "observation_names",
+    "observation_bounds",
+    "privileged",
+)
+LAYOUTS = "observation", "action"
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,30 @@ class Spec:
     # Those that the controller must apply, innermost first. None for a policy of bdq 0.1.0.
     wrappers: tuple[str, ...] | None = ()
     mask_in_observation: bool = False  # the policy reads its mask from observation[MASK_KEY]
+    observation_names: tuple[str, ...] | None = None  # one for each value of the flat observation
+    # The declared least and most of each of those values, where any is bounded. None is no bound.
+    observation_bounds: tuple[tuple[float | None, ...], ...] | None = field(
+        default=None, repr=False
+    )
+    privileged: tuple[Field, ...] = ()  # what only training observed; a caller may leave it in
+    state: StateSpec | None = None
+
+    def __post_init__(self) -> None:
+        if keys := frozenset(leaf.path[0] for leaf in self.privileged):
+            object.__setattr__(self, "observation", replace(self.observation, optional=keys))
+
+    @cached_property
+    def state_rules(self) -> StateRules | None:
+        return StateRules(self.state, self.observation, self.action) if self.state else None
+
+    @cached_property
+    def state_size(self) -> int:
+        return self.state_rules.size if self.state_rules else 0
+
+    def observation_label(self, index: int) -> str:
+        """The name of one value of the flat observation."""
+        names = self.observation_names
+        return names[index] if names else self.observation.label(index)
 
     @cached_property
     def bin_counts(self) -> tuple[int, ...]:
@@ -50,11 +83,10 @@ class Spec:
     def branch_names(self) -> tuple[str, ...]:
         return self.joint_names or tuple(map(self.action.label, range(self.action.size)))
 
-    @cached_property
+    @property
     def action_bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """The least and the most of each branch."""
-        leaves = self.action.fields
-        return np.concatenate([f.low for f in leaves]), np.concatenate([f.high for f in leaves])
+        return self.action.bounds
 
     @cached_property
     def mask_columns(self) -> slice | None:
@@ -89,13 +121,18 @@ class Spec:
     @cached_property
     def _terms(self) -> str:
         terms = self._version_1_terms()
-        return contract_of(terms | {"mask": terms["mask"] or (), "wrappers": self.wrappers})
+        # Other smoothing is as free as other weights. A limit is a promise to the controller.
+        state = (self.state.history, self.state.max_change) if self.state else ()
+        terms |= {"mask": terms["mask"] or (), "wrappers": self.wrappers, "state": state}
+        terms["observation names"] = self.observation_names
+        terms["observation bounds"] = self.observation_bounds
+        return contract_of(terms)
 
     @cached_property
     def _known_contracts(self) -> set[str]:
         """Clients of version 1 compute its hash, maybe from a policy that lacked some terms."""
         lacking = [(), ["joint names"], ["control period"], ["joint names", "control period"]]
-        return {self._terms, *map(self._version_1_hash, lacking)}
+        return {self._terms, *map(self._version_1_hash, [] if self.state else lacking)}
 
     def _version_1_hash(self, lacking: Sequence[str] = ()) -> str:
         return short_hash(self._version_1_terms() | dict.fromkeys(lacking), 16)
@@ -155,54 +192,60 @@ class Spec:
         """One flat mask as each branch's flags."""
         return np.split(mask, np.cumsum(self.bin_counts)[:-1])
 
-    def fault(self, observation: np.ndarray, mask: np.ndarray | None) -> str:
+    def fault(
+        self, observation: np.ndarray, mask: np.ndarray | None, state: np.ndarray | None = None
+    ) -> str:
         """Why one flat observation and its mask have no action."""
         values = observation.ravel()
         if (bad := np.flatnonzero(~np.isfinite(values))).size:
-            label = self.observation.label(bad[0])
+            label = self.observation_label(bad[0])
             return f"{label} is not finite ({values[bad[0]]} as float32)"
         for leaf, span in zip(self.observation.fields, self.observation.slices, strict=True):
             for index, (low, high) in enumerate(zip(leaf.low, leaf.high, strict=True), span.start):
                 if not low <= values[index] <= high or values[index] % 1:
                     return (
-                        f"{self.observation.label(index)} is {values[index]:g}, "
+                        f"{self.observation_label(index)} is {values[index]:g}, "
                         f"expected a whole number from {low:.0f} to {high:.0f}"
                     )
         if (mask := self.masks_for(values, mask)) is not None:
             for branch, flags in enumerate(self.split_mask(mask)):
                 if not flags.any():
                     return f"the mask forbids every bin of {self.action.label(branch)}"
+        if state is not None and not np.isfinite(state).all():
+            return "the state holds a value that is not finite: begin a new episode with reset()"
         return "the network's values for this observation are not finite"
 
     def to_dict(self) -> dict[str, Any]:
         values = {item.name: getattr(self, item.name) for item in fields(self)}
+        values |= {name: list(map(asdict, values[name].fields)) for name in LAYOUTS}
+        values["privileged"] = list(map(asdict, self.privileged))
         additions = {name: values.pop(name) for name in ADDITIONS}
         if self.wrappers is not None:
             values["provenance"] = {**self.provenance, "additions": additions}
-        layouts = {
-            name: list(map(asdict, values[name].fields)) for name in ("observation", "action")
-        }
-        return {"format_version": FORMAT_VERSION, **values, **layouts}
+        if values.pop("state") and self.state:
+            return {"format_version": 2, **values, "state": asdict(self.state)}
+        return {"format_version": 1, **values}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Spec":
-        provenance = dict(stored["provenance"])
-        stored = {
-            "wrappers": None,
-            **stored,
-            **provenance.pop("additions", {}),
-            "provenance": provenance,
-        }
-        values = {key: _tuples(value) for key, value in stored.items()}
+        values: dict[str, Any] = {"wrappers": None, **stored}
         if (version := values.pop("format_version")) > FORMAT_VERSION:
             raise ModelError(
-                f"the policy has format version {version} and this bdq reads up to "
+                f"the policy has format version {version}, and this bdq reads up to version "
                 f"{FORMAT_VERSION}: upgrade bdq"
             )
-        for name in ("observation", "action"):
-            leaves = ({key: _tuples(item) for key, item in leaf.items()} for leaf in values[name])
-            values[name] = Layout(name, tuple(Field(**leaf) for leaf in leaves))
+        values["provenance"] = dict(values["provenance"])
+        values = _with_tuples(values | values["provenance"].pop("additions", {}))
+        for name in (*LAYOUTS, "privileged"):
+            leaves = tuple(Field(**_with_tuples(leaf)) for leaf in values.get(name, ()))
+            values[name] = Layout(name, leaves) if name in LAYOUTS else leaves
+        if "state" in values:
+            values["state"] = StateSpec(**_with_tuples(values["state"]))
         return cls(**values)
+
+
+def _with_tuples(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: _tuples(value) for key, value in values.items()}
 
 
 def _tuples(value: Any) -> Any:

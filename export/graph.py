@@ -19,19 +19,22 @@ from bdq.train.checkpoint.snapshot import Snapshot
 # Old enough for onnxruntime 1.16 and for OpenCV.
 IR_VERSION = 8
 OPSET = 17
+INPUTS = "observation", "mask", "state"
 
 
 def build_graph(snapshot: Snapshot) -> onnx.ModelProto:
+    spec = snapshot.spec
     rows = np.zeros(2, int)  # torch would fix an axis of length 1
-    masks = None if snapshot.masks is None else snapshot.masks[rows]
-    example = snapshot.policy.tensors(snapshot.observations[rows], masks)
+    tensors = snapshot.policy.tensors(*snapshot.samples(rows))
+    example = {name: x for name, x in zip(INPUTS, tensors, strict=True) if x is not None}
+    outputs = ["action"] + ["indices"] * bool(spec.bins) + ["next_state"] * bool(spec.state)
     with _quiet(), torch.no_grad():
         program = torch.onnx.export(
             snapshot.policy,
-            example,
-            input_names=["observation", "mask"][: len(example)],
-            output_names=["action", "indices"] if snapshot.spec.bins else ["action"],
-            dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}] * len(example),
+            kwargs=example,
+            input_names=list(example),
+            output_names=outputs,
+            dynamic_shapes={name: {0: torch.export.Dim.DYNAMIC} for name in example},
             opset_version=OPSET,
             dynamo=True,
             verbose=False,

@@ -19,13 +19,14 @@ def check_parity(snapshot: Snapshot, model: Model) -> None:
     """Raise unless the file gives the policy's actions, near-ties apart, at any batch size."""
     actions, margins = _expected(snapshot)
     low, high = snapshot.spec.action_bounds
-    tolerance = 0 if snapshot.spec.bins else ACTION_TOLERANCE * (high - low)
+    tolerance = (
+        0 if snapshot.spec.bins and not snapshot.spec.state else ACTION_TOLERANCE * (high - low)
+    )
     # A batch as long as an action is where a broadcast over the wrong axis would hide.
     for size in {1, 33, snapshot.spec.action.size, len(actions)}:
         rows = np.arange(size) % len(actions)
-        masks = None if snapshot.masks is None else snapshot.masks[rows]
         try:
-            given = model.act_rows(snapshot.observations[rows], masks)
+            given = model.infer(*snapshot.samples(rows))[0][0]
         except InputError as error:
             raise ModelError(f"the exported graph refuses what the run saw: {error}") from None
         wrong = (np.abs(given - actions[rows]) > tolerance) & (margins[rows] > NEAR_TIE)
@@ -44,6 +45,7 @@ def self_test_cases(snapshot: Snapshot) -> list[dict[str, Any]]:
         {
             "observation": snapshot.observations[row].ravel().tolist(),
             "mask": None if snapshot.masks is None else snapshot.masks[row].tolist(),
+            **({} if snapshot.states is None else {"state": snapshot.states[row].tolist()}),
             "action": [
                 float(value) if margin > SAFE_FOR_SELF_TEST else None
                 for value, margin in zip(actions[row], margins[row], strict=True)
@@ -57,13 +59,16 @@ def _expected(snapshot: Snapshot) -> tuple[np.ndarray, np.ndarray]:
     """The policy's actions, and each one's lead as a share of the network's typical output."""
     policy = snapshot.policy
     try:
-        actions = snapshot.actor().act_rows(snapshot.observations, snapshot.masks)
+        actions = snapshot.actor().outputs(*snapshot.samples())[0]
     except InputError as error:
         raise ModelError(f"the policy fails on what the run saw: {error}") from None
-    observations, *mask = policy.tensors(snapshot.observations, snapshot.masks)
+    inputs = snapshot.observations
+    if rules := snapshot.spec.state_rules:
+        inputs = np.hstack([inputs, rules.memory(inputs, snapshot.states)])
+    observations, mask = policy.tensors(inputs, snapshot.masks)
     with torch.no_grad():
         outputs = policy.network(policy.features(observations))
-        margins = policy.network.margins(outputs, policy.mask_for(observations, *mask))
+        margins = policy.network.margins(outputs, policy.mask_for(observations, mask))
     sizes = outputs.abs().flatten(1).amax(1, keepdim=True)
     sizes = sizes.maximum(sizes.median()).clamp(min=torch.finfo().tiny)
     return actions, np.broadcast_to((margins / sizes).numpy(), actions.shape)

@@ -64,6 +64,8 @@ def open_session(data: bytes) -> onnxruntime.InferenceSession:
 class Model(Actor):
     """The policy in the bytes of one ONNX file. `infer` may be called from many threads."""
 
+    digest: str
+
     def __init__(self, data: bytes) -> None:
         self.digest = digest_of(data)
         if data[-DIGEST_LENGTH:] != self.digest.encode():
@@ -86,17 +88,20 @@ class Model(Actor):
         layout, rows = self.spec.observation, min(self._chunk_rows, TIMED_ROWS)
         observations = np.zeros((rows, *layout.row_shape), layout.row_dtype)
         masks = np.ones((rows, self.spec.mask_size), bool) if self.spec.masked else None
+        state = np.zeros((rows, self.spec.state_size), np.float32) if self.spec.state else None
         seconds = []
         for _ in range(3):  # the first run also allocates
             start = thread_time()
-            self._run(observations, masks)
+            self._run(observations, masks, state)
             seconds.append(thread_time() - start)
         return min(seconds) / rows
 
-    def infer(self, observations: np.ndarray, masks: np.ndarray | None) -> Inference:
+    def infer(
+        self, observations: np.ndarray, masks: np.ndarray | None, state: np.ndarray | None = None
+    ) -> Inference:
         """The graph's outputs, `action` first, and the rows far outside what training saw."""
-        outputs = self._run(observations, masks)
-        refuse_nan(self.spec, outputs[0], observations, masks)
+        outputs = self._run(observations, masks, state)
+        refuse_nan(self.spec, outputs[0], observations, masks, state)
         if self._familiar is not None:
             low, high = self._familiar
             outside = (observations < low) | (observations > high)
@@ -105,14 +110,21 @@ class Model(Actor):
         return outputs, []
 
     def act_rows(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
-        outputs, unfamiliar = self.infer(observations, masks)
+        state = self.state_for(len(observations))
+        outputs, unfamiliar = self.infer(observations, masks, state)
+        if state is not None:
+            self.state = outputs[-1]
         self.last = StepInfo(self.digest, unfamiliar)
         return outputs[0]
 
-    def _run(self, observations: np.ndarray, masks: np.ndarray | None) -> list[np.ndarray]:
+    def _run(
+        self, observations: np.ndarray, masks: np.ndarray | None, state: np.ndarray | None
+    ) -> list[np.ndarray]:
         inputs = {"observation": observations}
         if masks is not None:
             inputs["mask"] = masks
+        if state is not None:
+            inputs["state"] = state
         if len(observations) <= (rows := self._chunk_rows):
             return self._session.run(self.outputs, inputs)
         chunks = [
@@ -128,7 +140,8 @@ class Model(Actor):
         for case in cases:
             row = np.array(case["observation"], layout.row_dtype).reshape(1, *layout.row_shape)
             masks = np.array([case["mask"]], bool) if self.spec.masked else None
-            action = self.infer(row, masks)[0][0][0]
+            state = np.array([case["state"]], np.float32) if self.spec.state else None
+            action = self.infer(row, masks, state)[0][0][0]
             expected = np.array(case["action"], float)  # null becomes NaN, and skips a near-tie
             if (np.abs(action - expected) > ACTION_TOLERANCE * (high - low)).any():
                 raise ModelError("its self-test fails: this machine gives other actions")

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -15,21 +15,27 @@ from bdq.errors import ContractError, Error
 from bdq.spec import Spec
 
 from .config import Config
+from .disturbances import Disturbed
+from .envs.info import PREFIX
 from .envs.make import Factory, blamed_on_environment
 from .envs.recording import DatasetRecorder, VideoRecorder
 from .envs.trial import examine
 from .envs.vector import EnvGroup, Simulators
+from .means import Means
 
 log = logging.getLogger(__name__)
 LONGEST_EPISODE = 100_000  # a good policy may never end an episode that only failure ends
+CHATTER_ABOVE = 0.2  # of the control rate
 
 
 @dataclass
 class Evaluation:
     returns: list[float] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
-    # For each episode, the mean change of an action value in one step, as a share of its range.
-    jumps: list[float] = field(default_factory=list)
+    # For each episode, `[steps, branches]`, as shares of each branch's range.
+    actions: list[np.ndarray] = field(default_factory=list)
+    terminated: int = 0  # episodes that ended before their time limit
+    success_rate: float | None = None  # where the last step's info has `is_success`
     act_seconds: list[float] = field(default_factory=list)  # for each call of the actor
     complete: bool = True  # false if it was interrupted
 
@@ -38,8 +44,30 @@ class Evaluation:
         return float(np.mean(self.returns))
 
     @property
+    def jumps(self) -> np.ndarray:
+        """How far each action value moved in each step."""
+        jumps = np.concatenate([np.abs(np.diff(episode, axis=0)) for episode in self.actions])
+        return jumps if len(jumps) else np.zeros(1)
+
+    @property
     def mean_jump(self) -> float:
-        return float(np.average(self.jumps, weights=self.lengths))
+        return float(self.jumps.mean())
+
+    @property
+    def p99_jump(self) -> float:
+        return float(np.percentile(self.jumps, 99))
+
+    @property
+    def chatter(self) -> float:
+        """The share of the actions' power, around each episode's mean, at high frequencies."""
+        high = total = 0.0
+        for episode in self.actions:
+            power = np.square(np.abs(np.fft.fft(episode - episode[0], axis=0))).sum(1) / len(
+                episode
+            )
+            high += power[np.abs(np.fft.fftfreq(len(episode))) > CHATTER_ABOVE].sum()
+            total += power[1:].sum()
+        return float(high / total) if total > 1e-20 else 0.0
 
 
 def evaluate_on(
@@ -49,6 +77,8 @@ def evaluate_on(
     seed: int,
     video: Path | None = None,
     dataset: str | None = None,
+    delay: int = 0,
+    noise: float = 0.0,
 ) -> Evaluation:
     """One observation at a time, as a controller asks, in the environment that `config` names."""
     assert config.env
@@ -60,6 +90,7 @@ def evaluate_on(
         stack.callback(lambda: env.close())
         env = VideoRecorder(env, video) if video else env
         env = DatasetRecorder(env, dataset, actor.spec) if dataset else env
+        actor = Disturbed(actor, delay, noise, seed) if delay or noise else actor
         result = evaluate(actor, EnvGroup([env], actor.spec), episodes, seed)
         if dataset:
             env.save()
@@ -75,11 +106,13 @@ def _check_same_task(policy: Spec, env: Spec) -> None:
             f"the policy was trained through {', '.join(missing)}, which this environment lacks: "
             "name them under `wrappers` in a --config file, as in RUN/config.toml"
         )
-    for term in set(policy.conflicts(env)) - {"wrappers"}:
+    # Other bounds are no fault here: they can follow from the arguments that it is tested with.
+    for term in set(policy.conflicts(env)) - {"wrappers", "observation bounds"}:
         name = term.replace(" ", "_")
         raise ContractError(
             f"the environment does not fit the policy: it has the {term} {getattr(env, name)}, "
-            f"and the policy has {getattr(policy, name)}"
+            f"and the policy has {getattr(policy, name)}. If the run's settings gave that, add "
+            "--config RUN/config.toml"
         )
 
 
@@ -93,41 +126,59 @@ def evaluate(
 ) -> Evaluation:
     """Episode i is reset with `seed + i`, and is cut off after `longest` steps."""
     result = Evaluation()
-    low, high = actor.spec.action_bounds
-    per_range = 1 / np.where(high > low, high - low, np.inf) / len(low)
+    simulators.info_means = Means()
     for first in range(0, episodes, simulators.count):
         simulators.reset(seed + first)
         wanted = np.arange(simulators.count) < episodes - first
-        running = wanted.copy()
-        returns, lengths, jumps = np.zeros((3, simulators.count))
-        actions = np.zeros((simulators.count, len(low)), np.float32)
-        for step_number in range(longest or LONGEST_EPISODE):
-            if interrupted():
-                result.lengths += lengths.astype(int).tolist()
-                return replace(result, complete=False)
-            masks, previous = simulators.optional_masks, actions.copy()
-            # An environment that cannot pause goes on without being scored, and needs its actions.
-            acting = running if simulators.can_pause else ~simulators.resetting
-            rows = simulators.observations[acting], None if masks is None else masks[acting]
-            start = perf_counter()
-            actions[acting] = actor.act_rows(*rows)
-            result.act_seconds.append(perf_counter() - start)
-            step = simulators.step(actions, running)
-            returns += step.rewards
-            lengths += running
-            if step_number:
-                jumps += np.abs(actions - previous) @ per_range * running
-            if not (running := running & ~step.done).any():
-                break
-            if not simulators.can_pause:
-                simulators.restart(step.done)
-        else:
-            log.log(
-                logging.DEBUG if longest else logging.WARNING,
-                "an episode was cut off after %d steps",
-                step_number + 1,
-            )
-        result.returns += returns[wanted].tolist()
-        result.lengths += lengths[wanted].astype(int).tolist()
-        result.jumps += (jumps / np.maximum(lengths - 1, 1))[wanted].tolist()
+        _play(actor, simulators, wanted, longest, interrupted, result)
+        if not result.complete:
+            break
+    result.success_rate = simulators.info_means.values().get(f"{PREFIX}is_success")
     return result
+
+
+def _play(
+    actor: Actor,
+    simulators: Simulators,
+    wanted: np.ndarray,
+    longest: int | None,
+    interrupted: Callable[[], bool],
+    result: Evaluation,
+) -> None:
+    """Add one episode of each wanted environment to `result`."""
+    actor.reset()
+    running = wanted.copy()
+    history: list[np.ndarray] = []
+    returns, lengths = np.zeros(simulators.count), np.zeros(simulators.count, int)
+    actions = np.zeros((simulators.count, actor.spec.action.size), np.float32)
+    states = np.zeros((simulators.count, actor.spec.state_size), np.float32)
+    while running.any() and len(history) < (longest or LONGEST_EPISODE):
+        if interrupted():
+            result.complete = False
+            break
+        # An environment that cannot pause goes on without being scored, and needs its actions.
+        acting = running if simulators.can_pause else ~simulators.resetting
+        masks = simulators.optional_masks
+        rows = simulators.observations[acting], None if masks is None else masks[acting]
+        if states.size:
+            actor.state = states[acting]
+        start = perf_counter()
+        actions[acting] = actor.act_rows(*rows)
+        result.act_seconds.append(perf_counter() - start)
+        if states.size:
+            states[acting] = actor.state
+        step = simulators.step(actions, running)
+        history.append(actions.copy())
+        returns += step.rewards
+        lengths += running
+        result.terminated += int(np.count_nonzero(running & step.terminated))
+        running = running & ~step.done
+        if not simulators.can_pause:
+            simulators.restart(step.done)
+    if running.any() and result.complete and not longest:
+        log.warning("an episode was cut off after %d steps", LONGEST_EPISODE)
+    low, high = actor.spec.action_bounds
+    shares = np.reshape(history, (-1, *actions.shape)) / np.where(high > low, high - low, np.inf)
+    result.returns += returns[wanted].tolist()
+    result.lengths += lengths[wanted].tolist()
+    result.actions += [shares[: lengths[index], index] for index in np.flatnonzero(wanted)]

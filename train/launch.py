@@ -41,6 +41,7 @@ MAY_CHANGE_ON_RESUME = {
 # These give a policy's weights their meaning, so a run with `init` takes them from the earlier run.
 INHERITED = {"algo", "bins", "bin_power", "action_bounds", "hidden", "head_hidden", "layer_norm"}
 INHERITED |= {"normalize", "knots", "wires", "edges", "gamma", "value_scale", "constants"}
+INHERITED |= {"smoothing", "max_change", "history", "privileged"}
 
 
 @torch_set_up(1)
@@ -78,7 +79,7 @@ def train(
     run.refuse_if_taken()
     with _source_of(env, before_traits) as source, _memory_errors():
         resolved = resolve(chosen, source.traits, inherited)
-        learner = Learner(source.spec, resolved, source.traits.stacked_frames)
+        learner = Learner(source.spec, resolved, source.traits.stacked_frames, source.goals)
         if earlier:
             learner.start_from(earlier)
         with source.open(learner) as feed, run.locked():

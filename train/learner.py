@@ -21,9 +21,11 @@ from .checkpoint.versions import read_checkpoint
 from .config import Config
 from .config.defaults import UPDATES_PER_ROUND
 from .hardware import learning_device
+from .inputs import stored_spec
 from .means import Means
 from .networks.policy import Policy, build_policy
 from .replay.buffer import Replay, Rollout
+from .replay.hindsight import Goals, Hindsight
 from .replay.statistics import Statistics
 
 SAMPLE_ROWS = 1_024  # kept with a policy, unless they would pass SAMPLE_BYTES
@@ -46,12 +48,17 @@ class Counters:
 class Learner:
     """`agent.policy` learns and explores. `policy`, its running average, is the run's result."""
 
-    def __init__(self, spec: Spec, config: Config, stacked_frames: int = 0) -> None:
-        self.spec, self.config = spec, config
+    def __init__(
+        self, spec: Spec, config: Config, stacked_frames: int = 0, goals: Goals | None = None
+    ) -> None:
+        self.spec, self.config, stored = spec, config, stored_spec(spec)
+        self._hindsight = None
+        if goals and config.hindsight:
+            self._hindsight = Hindsight(goals, stored.observation, config.hindsight)
         device = learning_device(config, spec.observation.is_image)
         self._begin_with(build_policy(spec, config).to(device))
         self.replay = Replay(
-            spec,
+            stored,
             config.replay_size,
             config.envs,
             config.rollout,
@@ -59,17 +66,16 @@ class Learner:
             stacked_frames,
             device,
         )
-        self.statistics = Statistics(spec.observation)
+        self.statistics = Statistics(stored.observation)
         self.rng = np.random.default_rng(config.seed)
         self.counters = Counters()
 
     def _begin_with(self, policy: Policy) -> None:
         self.agent = build_agent(policy, self.spec, self.config)
+        self.agent.hindsight = self._hindsight
         self.policy = policy
         if self.config.averaged_updates:
-            self.policy = Policy(
-                policy.features, copy.deepcopy(policy.network), policy.mask_columns
-            )
+            self.policy = Policy(policy.features, copy.deepcopy(policy.network), policy.spec)
 
     @property
     def progress(self) -> float:
@@ -86,8 +92,8 @@ class Learner:
         self.replay.add(rollout)
         self.statistics.add(rollout)
         if self.config.normalize:
-            moments = self.statistics.observations
-            self.policy.features.fit(moments.mean, moments.std)
+            moments = self.statistics.observations.mean, self.statistics.observations.std
+            self.agent.fit(*(self._hindsight.share_scale(*moments) if self._hindsight else moments))
 
     def learn(self, updates: int, interrupted: Callable[[], bool]) -> Means:
         """Run this many updates, in rounds of about equal size, and return their figures."""
@@ -119,6 +125,7 @@ class Learner:
 
     def snapshot(self, eval_return: float | None = None) -> Snapshot:
         config, seen = self.config, self.statistics.steps > 0
+        size = self.spec.observation.size
         provenance = {
             "bdq": __version__,
             **{
@@ -131,17 +138,22 @@ class Learner:
         }
         spec = replace(
             self.spec,
-            seen_low=tuple(self.statistics.observations.low.tolist()) if seen else (),
-            seen_high=tuple(self.statistics.observations.high.tolist()) if seen else (),
+            seen_low=tuple(self.statistics.observations.low[:size].tolist()) if seen else (),
+            seen_high=tuple(self.statistics.observations.high[:size].tolist()) if seen else (),
             provenance=provenance,
         )
         arrays = self.replay.arrays
         steps = np.flatnonzero(arrays["is_step"][: self.replay.used_rows])
-        most = min(SAMPLE_ROWS, max(32, SAMPLE_BYTES // (4 * spec.observation.size)))
+        most = min(SAMPLE_ROWS, max(32, SAMPLE_BYTES // (4 * (size + spec.state_size))))
         rows = np.random.default_rng(0).choice(steps, min(most, len(steps)), replace=False)
         masks = arrays["masks"][rows] if spec.masked else None
-        observations = self.replay.observations(rows).numpy(force=True)
-        return Snapshot(self.policy, spec, config, observations, masks)
+        observations, states = self.replay.observations(rows).numpy(force=True), None
+        if rules := spec.state_rules:
+            states = np.ones((len(rows), rules.size), np.float32)  # the episode has begun
+            states[:, : rules.memory_size] = observations[:, size : size + rules.memory_size]
+        if not spec.observation.is_image:
+            observations = observations[:, :size]
+        return Snapshot(self.policy, spec, config, observations, masks, states)
 
     def save(self, path: Path) -> None:
         self.snapshot().save(
@@ -155,10 +167,10 @@ class Learner:
     def start_from(self, earlier: Run) -> None:
         """Take an earlier run's policy, and the statistics that its inputs and values rest on."""
         snapshot = earlier.snapshot()
-        terms = ("observation", "action", "bins", "masked")
+        terms = ("observation", "action", "bins", "masked", "privileged")
         changed = [t for t in terms if getattr(snapshot.spec, t) != getattr(self.spec, t)]
         if changed := changed or [
-            t for t in snapshot.spec.conflicts(self.spec) if t == "joint names"
+            t for t in snapshot.spec.conflicts(self.spec) if t.endswith("names")
         ]:
             raise ConfigError(f"cannot start from {earlier.path}: {', '.join(changed)} differ")
         try:

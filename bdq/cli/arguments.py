@@ -47,7 +47,7 @@ def add_settings(parser: Parser, settings: type["Settings"], skip: Collection[st
         elif _has(field.annotation, dict) or name == "edges":
             options = {"type": json_value, "metavar": "JSON"}
         elif _has(field.annotation, list, tuple):
-            options |= {"nargs": "+", "type": list_item}
+            options |= {"nargs": "+", "type": str if field.annotation == list[str] else list_item}
         flag = "--" + name.replace("_", "-")
         parser.add_argument(flag, default=argparse.SUPPRESS, help=text, **options)
 
@@ -97,6 +97,12 @@ def positive(text: str) -> int:
 
 def natural(text: str) -> int:
     return 0 if text == "0" else positive(text)
+
+
+def share(text: str) -> float:
+    if not 0 <= (value := float(text)) <= 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a share from 0 to 1, such as 0.02")
+    return value
 
 
 def _has(annotation: Any, *kinds: type) -> bool:

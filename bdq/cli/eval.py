@@ -8,15 +8,32 @@ import numpy as np
 
 from bdq.errors import ConfigError
 
-from .arguments import Output, Parser, natural, positive
+from .arguments import Output, Parser, json_value, natural, positive, share
 from .sources import add_source, open_source
 
 
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("--env", help="a Gymnasium id, or module:Id")
+    parser.add_argument(
+        "--env-args", type=json_value, metavar="JSON", help="over those of --config"
+    )
     parser.add_argument("--config", metavar="FILE.toml", help="the environment's settings")
     parser.add_argument("--episodes", type=positive, default=10, help="[10]")
     parser.add_argument("--seed", type=natural, default=0, help="episode i uses seed + i [0]")
+    parser.add_argument(
+        "--delay",
+        type=natural,
+        default=0,
+        metavar="STEPS",
+        help="apply each action this many steps late",
+    )
+    parser.add_argument(
+        "--noise",
+        type=share,
+        default=0.0,
+        metavar="SHARE",
+        help="Gaussian noise on each observed float, as a share of its range in training",
+    )
     parser.add_argument("--video", type=Path, metavar="FILE", help="an .mp4 or .gif to write")
     parser.add_argument("--record", metavar="MINARI_ID", help="a Minari dataset to write")
     add_source(parser)
@@ -32,17 +49,28 @@ def run(arguments: Namespace, output: Output) -> None:
     stored = read_settings(Path(arguments.config)) if arguments.config else {}
     named = {"env": arguments.env, "dataset": None} if arguments.env else {}
     config = Config.parse(stored | named)
+    if arguments.env_args is not None:
+        given = Config.parse({"env_args": arguments.env_args}).env_args
+        config = config.model_copy(update={"env_args": config.env_args | given})
     if not config.env:
         raise ConfigError("name the environment with --env")
     with open_source(arguments) as actor:
         origin = actor.spec.provenance
-        if origin["env_customised"] and origin["env"] == config.env and not arguments.config:
+        described = arguments.config or arguments.env_args is not None
+        if origin["env_customised"] and origin["env"] == config.env and not described:
             raise ConfigError(
                 "the policy was trained with env_args, wrappers or max_episode_steps, and would "
                 "meet another task without them: add --config RUN/config.toml"
             )
         result = evaluate_on(
-            actor, config, arguments.episodes, arguments.seed, arguments.video, arguments.record
+            actor,
+            config,
+            arguments.episodes,
+            arguments.seed,
+            arguments.video,
+            arguments.record,
+            arguments.delay,
+            arguments.noise,
         )
     std, latency = float(np.std(result.returns)), float(np.median(result.act_seconds) * 1e6)
     if arguments.json:
@@ -52,11 +80,19 @@ def run(arguments: Namespace, output: Output) -> None:
             "std_return": std,
             "lengths": result.lengths,
             "action_jump": result.mean_jump,
+            "action_jump_p99": result.p99_jump,
+            "chatter": result.chatter,
+            "terminated": result.terminated,
+            **({} if result.success_rate is None else {"success_rate": result.success_rate}),
             "act_microseconds": latency,
             "digest": actor.digest,
         }
         output(json.dumps(summary))
     else:
         output(f"return       {result.mean_return:.5g} +- {std:.3g}, {arguments.episodes} episodes")
-        output(f"action jump  {result.mean_jump:.1%} of the range in each step")
+        if result.success_rate is not None:
+            output(f"success      {result.success_rate:.0%}")
+        output(f"terminated   {result.terminated} before the time limit")
+        output(f"action jump  {result.mean_jump:.1%} of the range, {result.p99_jump:.1%} at p99")
+        output(f"chatter      {result.chatter:.1%} of the power is over a fifth of the step rate")
         output(f"action time  {latency:.0f} us median")

@@ -23,7 +23,16 @@ def run(arguments: Namespace, output: Output) -> None:
             spec, digest = actor.spec, actor.digest
     identity = {"digest": digest, "contract": spec.contract}
     if arguments.json:
-        output(json.dumps({**identity, **spec.to_dict(), "wrappers": spec.wrappers}))
+        output(
+            json.dumps(
+                {
+                    **identity,
+                    **spec.to_dict(),
+                    "wrappers": spec.wrappers,
+                    "observation_names": spec.observation_names,
+                }
+            )
+        )
         return
     facts = {**identity, "control period": spec.control_period}
     facts |= {"wrappers": ", ".join(spec.wrappers or ()) or None, **spec.provenance}
@@ -39,6 +48,15 @@ def _layout_lines(spec: Spec) -> Iterator[str]:
     for field, span in zip(layout.fields, layout.slices, strict=True):
         name = name_of(layout.name, field.path)
         yield f"  {span.start}:{span.stop}  {name}  {field.kind} {list(field.shape)}"
+    for index, name in enumerate(spec.observation_names or ()):
+        yield f"    {index}  {_plain(name)}"
+    if state := spec.state:
+        yield f"\nstate: float32 [{spec.state_size}]"
+        yield f"  history {state.history}\n  smoothing {state.smoothing:g}"
+        if state.max_change:
+            yield "  max_change " + " ".join(
+                "none" if x is None else f"{x:g}" for x in state.max_change
+            )
     if spec.masked:
         yield f"\nmask: bool [{spec.mask_size}], required"
     if spec.mask_in_observation:

@@ -42,9 +42,7 @@ class Fallback:
             row = layout.flatten(action)
         except InputError as error:
             raise ConfigError(f"the fallback does not fit: {error}") from None
-        low, high = (bound.astype(np.float32) for bound in self._spec.action_bounds)
-        inside = (low <= row) & (row <= high) & ~(layout.whole & (row != row.round()))
-        if not inside.all():
-            label = layout.label(int(inside.argmin()))
+        if (place := layout.first_outside(row)) is not None:
+            label = layout.label(place)
             raise ConfigError(f"the fallback does not fit: {label} is outside the action space")
         return row

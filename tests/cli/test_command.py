@@ -90,6 +90,10 @@ def test_eval_does_not_silently_drop_the_runs_environment_arguments(run_main, tm
     assert "--config" in run_main("eval", tmp_path, "--env", "toys:Copy-v0")[2]
     out = run_main("eval", tmp_path, "--config", tmp_path / "config.toml", "--json")[1]
     assert json.loads(out)["returns"] == [0] * 10
+    flags = "--env-args", '{"pay": 3}', "--delay", "1", "--noise", "0.01", "--json"
+    summary = json.loads(run_main("eval", tmp_path, "--env", "toys:Copy-v0", *flags)[1])
+    assert any(summary["returns"])
+    assert summary.keys() >= {"terminated", "action_jump_p99", "chatter"}
 
 
 def test_an_environment_in_this_folder_is_found_and_cannot_print_into_the_results(

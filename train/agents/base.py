@@ -14,6 +14,7 @@ from bdq.train.config import Config
 from bdq.train.hardware import learning_dtype
 from bdq.train.networks.policy import Checkpointed, Policy
 from bdq.train.replay.buffer import Replay, Windows
+from bdq.train.replay.hindsight import Hindsight
 
 from .exploration import Explorer
 from .returns import lambda_returns
@@ -84,6 +85,8 @@ class Agent(Checkpointed, ABC):
         self.policy, self.spec, self.config = policy, spec, config
         self.device = policy.device
         self.dtype = learning_dtype(config, self.device)
+        self.feature_shape = policy.features.shape
+        self.hindsight: Hindsight | None = None
 
     @abstractmethod
     def learn(
@@ -99,6 +102,13 @@ class Agent(Checkpointed, ABC):
         """What acts in the environments, with `policy` or a copy of it."""
         return Explorer(policy, self.spec, self.config)
 
+    def fit(self, mean: np.ndarray, std: np.ndarray) -> None:
+        """Normalise by these moments of the stored rows."""
+        self.policy.features.fit(mean, std)
+
+    def _features(self, rows: Tensor) -> Tensor:
+        return self.policy.features(rows)
+
     def _update_target(
         self, target: nn.Module, online: nn.Module, updates_before: int, updates: int
     ) -> None:
@@ -109,18 +119,19 @@ class Agent(Checkpointed, ABC):
 
     def _sample_windows(self, replay: Replay, updates: int, rng: np.random.Generator) -> Windows:
         window = self.config.window
-        return replay.sample(-(-updates * self.config.batch_size // window), window, rng)
+        windows = replay.sample(-(-updates * self.config.batch_size // window), window, rng)
+        return self.hindsight.relabel(replay, windows, rng) if self.hindsight else windows
 
     @torch.no_grad()
     def _with_targets(self, windows: Windows, context: UpdateContext) -> Batch:
         """Compute the targets of a round's windows."""
         config = self.config
         observations = windows.observations.flatten(0, 1)
-        shape = len(observations), *self.policy.features.shape
+        shape = len(observations), *self.feature_shape
         dtype = torch.float32 if context.needs_float32 else self.dtype
         features = observations.new_empty(shape, dtype=dtype)
         for chunk in self._chunks(0, len(features)):
-            features[chunk] = self.policy.features(observations[chunk])
+            features[chunk] = self._features(observations[chunk])
         masks = self._rows(windows.masks) if self.spec.masked else None
         masks = self.policy.mask_for(observations, masks)
 

@@ -3,18 +3,20 @@
 import numpy as np
 import torch
 
+from bdq.actor import refuse_nan
 from bdq.spec import Spec
 from bdq.train.config import Config
-from bdq.train.networks.policy import Policy, TorchActor
+from bdq.train.inputs import stored_spec
+from bdq.train.networks.policy import Policy
 
 from .schedules import linear_schedule
 
 
-class Explorer(TorchActor):
+class Explorer:
     """Gaussian noise on continuous values if `noise` is set, and random bins on the others."""
 
     def __init__(self, policy: Policy, spec: Spec, config: Config) -> None:
-        super().__init__(policy, spec)
+        self.policy, self.spec = policy, stored_spec(spec)
         self._config = config
         self._low, self._high = (bound.astype(np.float32) for bound in spec.action_bounds)
         # Noise could move an action into a bin that the mask forbids.
@@ -43,17 +45,25 @@ class Explorer(TorchActor):
     ) -> tuple[np.ndarray, np.ndarray]:
         """The actions to execute, and the choices to store for them."""
         network = self.policy.network
-        actions, *indices = self.outputs(observations, masks)
+        actions, *indices = self.greedy(observations, masks)
         choices = indices[0] if indices else actions
         if (epsilon := self.figures(progress, warming_up).get("epsilon")) is not None:
             random = (rng.random(choices.shape) < epsilon) & ~self._noisy
             choices = np.where(random, self._random_bins(len(choices), masks, rng), choices)
-            actions = network.action(*self.policy.tensors(choices, None)).numpy(force=True)
+            actions = network.action(*self.policy.tensors(choices)).numpy(force=True)
         if self._noisy.any():
             noise = (self._std * rng.standard_normal(actions.shape)).astype(np.float32)
             actions = (actions + noise).clip(self._low, self._high)
-            choices = network.choice(*self.policy.tensors(actions, None)).numpy(force=True)
+            choices = network.choice(*self.policy.tensors(actions)).numpy(force=True)
         return actions, choices
+
+    def greedy(self, rows: np.ndarray, masks: np.ndarray | None) -> list[np.ndarray]:
+        """The network's choice for stored rows: its values and, if it has bins, their indices."""
+        with torch.inference_mode():
+            results = self.policy.choose(*self.policy.tensors(rows, masks))
+        outputs = [result.numpy(force=True) for result in results]
+        refuse_nan(self.spec, outputs[0], rows, masks)
+        return outputs
 
     def _random_bins(
         self, rows: int, masks: np.ndarray | None, rng: np.random.Generator

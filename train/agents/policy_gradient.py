@@ -90,5 +90,5 @@ class Sampler(Explorer):
         with self.policy.network.register_forward_hook(
             lambda _, __, outputs: add_gumbel_noise(outputs)
         ):
-            actions, choices = self.outputs(observations, masks)
+            actions, choices = self.greedy(observations, masks)
         return actions, choices

@@ -5,12 +5,13 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from bdq.spec import Spec
 from bdq.train.config import Config
 from bdq.train.networks.base import QFunction
 from bdq.train.networks.policy import Policy
+from bdq.train.networks.privileged import PrivilegedValue
 from bdq.train.replay.buffer import Replay
 
 from .base import Agent, Figures, UpdateContext, value_figures
@@ -28,7 +29,14 @@ class QLearning(Agent):
     def __init__(self, policy: Policy, spec: Spec, config: Config) -> None:
         super().__init__(policy, spec, config)
         self.target = copy.deepcopy(self.online).requires_grad_(False)
-        self.optimizer = Optimizer(self.online, config.max_grad_norm)
+        trained: list[nn.Module] = [self.online]
+        self.privileged = None
+        if spec.privileged:
+            self.privileged = PrivilegedValue(self.feature_shape[0], spec, config).to(self.device)
+            self.privileged_target = copy.deepcopy(self.privileged.value).requires_grad_(False)
+            self.feature_shape = (self.privileged.width,)
+            trained.append(self.privileged.value)
+        self.optimizer = Optimizer(nn.ModuleList(trained), config.max_grad_norm)
         capture = self.device.type == "cuda" and config.cuda_graph
         self._captured = Captured(self.device) if capture else None
 
@@ -36,6 +44,11 @@ class QLearning(Agent):
     def online(self) -> QFunction:
         assert isinstance(self.policy.network, QFunction)
         return self.policy.network
+
+    def fit(self, mean: np.ndarray, std: np.ndarray) -> None:
+        super().fit(mean, std)
+        if privileged := self.privileged:
+            privileged.features.fit(mean[-privileged.size :], std[-privileged.size :])
 
     def learn(
         self, replay: Replay, updates: int, context: UpdateContext, rng: np.random.Generator
@@ -59,6 +72,10 @@ class QLearning(Agent):
             if penalty:
                 penalty_total += penalty[0]
         self._update_target(self.target, self.online, context.updates, updates)
+        if self.privileged:
+            self._update_target(
+                self.privileged_target, self.privileged.value, context.updates, updates
+            )
         terms = {"td_loss": td_total.item() / updates}
         if self.config.conservatism:
             terms["conservative_loss"] = penalty_total.item() / updates
@@ -73,7 +90,9 @@ class QLearning(Agent):
         weights: Tensor | None = None,
     ) -> tuple[Tensor, ...]:
         """One gradient step. It returns the choices' values, the TD loss and any penalty."""
-        values, penalty = self._q_and_penalty(features, choices)
+        values, penalty = self._q_and_penalty(self._public(features), choices)
+        if self.privileged:
+            values = values + self.privileged.value(features)
         td = td_loss(values, targets, weights)
         self.optimizer.step(td if penalty is None else td + penalty, learning_rate)
         return tuple(x.detach() for x in (values, td, penalty) if x is not None)
@@ -93,10 +112,18 @@ class QLearning(Agent):
 
         Q- is the target network. The argmax is the online network's only with `double_q`.
         """
-        target = self.target
+        target, public = self.target, self._public(features)
         if self.config.double_q:
-            values = target.value_at(features, target.greedy(self.online(features), masks))
+            values = target.value_at(public, target.greedy(self.online(public), masks))
         else:
-            outputs = target(features)
+            outputs = target(public)
             values = target.value(outputs, target.greedy(outputs, masks))
-        return target.bootstrap(values)
+        values = target.bootstrap(values)
+        return values + self.privileged_target(features) if self.privileged else values
+
+    def _features(self, rows: Tensor) -> Tensor:
+        features = self.policy.features(self.policy.public(rows))
+        return self.privileged.joined(features, rows) if self.privileged else features
+
+    def _public(self, features: Tensor) -> Tensor:
+        return self.privileged.public(features) if self.privileged else features

@@ -21,6 +21,13 @@ class Snapshot:
     config: Config
     observations: np.ndarray  # some that the run saw, for the export to check itself on
     masks: np.ndarray | None
+    states: np.ndarray | None
+
+    def samples(self, rows: Any = slice(None)) -> tuple[Any, ...]:
+        """Some of the samples, as the policy's inputs: observations, masks and states."""
+        return tuple(
+            x if x is None else x[rows] for x in (self.observations, self.masks, self.states)
+        )
 
     def actor(self) -> TorchActor:
         return TorchActor(self.policy, self.spec)
@@ -37,7 +44,7 @@ class Snapshot:
             raise TrainingError(
                 f"stopped at step {self.spec.provenance['step']:,}: {error}"
             ) from None
-        samples = {"observations": self.observations, "masks": self.masks}
+        samples = {"observations": self.observations, "masks": self.masks, "states": self.states}
         write_checkpoint(
             path,
             {"spec": self.spec.to_dict(), "config": self.config.model_dump(), **(more or {})},
@@ -58,6 +65,7 @@ class Snapshot:
             policy.restore(parts["policy"])
             observations = parts["samples"]["observations"]
             masks = parts["samples"]["masks"] if spec.masked else None
+            states = parts["samples"]["states"] if spec.state else None
         except (RuntimeError, KeyError) as error:
             raise ModelError(f"{path} is damaged: {error}") from None
-        return cls(policy.eval(), spec, config, observations, masks)
+        return cls(policy.eval(), spec, config, observations, masks, states)

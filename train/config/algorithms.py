@@ -9,8 +9,10 @@ Q_LEARNING = "q_learning:QLearning"
 
 # Groups of settings that only some algorithms read.
 BINS = frozenset({"bins", "bin_power"})
-OFF_POLICY = frozenset({"replay_size", "window", "target_rate", "target_interval", "noise"})
-Q_VALUES = OFF_POLICY | {"double_q", "priority_alpha", "cuda_graph"}
+OFF_POLICY = frozenset(
+    {"replay_size", "window", "target_rate", "target_interval", "noise", "hindsight"}
+)
+Q_VALUES = OFF_POLICY | {"double_q", "priority_alpha", "cuda_graph", "privileged"}
 BINNED_Q_VALUES = Q_VALUES | BINS | {"epsilon"}
 LOGS = frozenset({"dataset", "conservatism"})  # the penalty needs a value for each bin
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from bdq.errors import ConfigError
 
 from .algorithms import ALGORITHMS, ignored_by
-from .presets import IMAGES, OFFLINE, SHORT_EPISODES
+from .presets import GOALS, IMAGES, OFFLINE, SHORT_EPISODES
 from .settings import Config
 
 DEFAULT_STEPS = 1_000_000
@@ -29,6 +29,7 @@ WITHOUT_A_SIMULATOR: dict[str, Any] = {
     "warmup": 0,
     "epsilon": (0.0, 0.0),
     "noise": 0.0,
+    "hindsight": 0.0,
 }
 
 
@@ -38,6 +39,7 @@ class Traits(NamedTuple):
     images: bool = False
     stacked_frames: int = 0  # in each observation, if it is a stack of the latest frames
     time_limit: int | None = None
+    goals: bool | None = None  # whether hindsight can relabel them; None until the task is examined
     fixed: Mapping[str, Any] = {}  # settings that the source decides, such as a vector's `envs`
 
 
@@ -59,6 +61,7 @@ def resolve(
     values = {
         **(IMAGES if traits.images else {}),
         **(SHORT_EPISODES if short else {}),
+        **(GOALS if traits.goals and "hindsight" not in ignored_by(named.algo) else {}),
         "eval_episodes": min(max(EVALUATION_STEPS // (traits.time_limit or 300), 5), 50),
         **(OFFLINE if named.dataset else {}),
         **preset,
@@ -68,6 +71,11 @@ def resolve(
     }
     config = Config.parse(_with_budget_and_pace(values))
     _refuse_ignored(named.model_dump(include={*chosen}), config)
+    if config.hindsight and traits.goals is False:
+        raise ConfigError(
+            "hindsight needs an environment with `compute_reward`, whose Dict observation has "
+            "achieved_goal and desired_goal"
+        )
     return config
 
 

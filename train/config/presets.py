@@ -58,6 +58,10 @@ OFFLINE: dict[str, Any] = {"conservatism": 0.15, "bins": 9, "trace_decay": 0.92}
 # the noise of later exploration, which hides the effect of a small action.
 SHORT_EPISODES: dict[str, Any] = {"trace_decay": 0.0}
 
+# For a task with goals. A relabelled goal makes the later actions off-policy, so targets take one
+# step, and short windows give a batch many different goals.
+GOALS: dict[str, Any] = {"hindsight": 0.8, "trace_decay": 0.0, "window": 8}
+
 # DQN's sizes, for image observations.
 IMAGES: dict[str, Any] = {
     "hidden": [512],

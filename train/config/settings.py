@@ -103,6 +103,27 @@ class Config(Settings):
     action_bounds: tuple[float, float] | None = None
     """The low and high that stand in for an action space's infinite bounds."""
 
+    smoothing: float = Field(0.0, ge=0, le=0.999)
+    """A Box value's command is this share of the last command, plus the rest of the chosen bin."""
+    max_change: PositiveFloat | list[PositiveFloat] | None = None
+    """The most that a Box value may change in a step, in its own units: one limit, or a list."""
+
+    # Observations
+    history: PositiveInt = Field(1, le=256)
+    """The policy sees this many of its last observations, and the actions between them."""
+    privileged: list[str] = Field(default_factory=list)
+    """Keys of a Dict observation that only training uses. The policy acts without them."""
+    hindsight: Share = 0.0
+    """The share of replayed steps whose goal is one achieved later; 0.8 where there are goals."""
+
+    # The spec
+    observation_names: list[str] = Field(default_factory=list)
+    """A name for each value of the flat observation, in place of the environment's."""
+    joint_names: list[str] = Field(default_factory=list)
+    """A name for each value of the flat action, in place of the environment's."""
+    control_period: PositiveFloat | None = None
+    """The seconds between two steps, in place of the environment's."""
+
     # The network
     hidden: list[Width] = Field([128, 128], min_length=1, max_length=16)
     """The widths of the trunk's layers."""
@@ -194,6 +215,14 @@ class Config(Settings):
     @classmethod
     def _storable(cls, value: Any) -> Any:
         return _as_toml(value)
+
+    @field_validator("observation_names", "joint_names", "privileged", mode="before")
+    @classmethod
+    def _distinct_names(cls, names: Any) -> Any:
+        names = [names] if isinstance(names, str) else _as_toml(names)
+        if isinstance(names, list) and (not all(names) or len(set(map(str, names))) < len(names)):
+            raise ValueError("each name must differ from the others, and none can be empty")
+        return names
 
     @field_validator("wrappers")
     @classmethod

@@ -21,7 +21,9 @@ from gymnasium.wrappers import TimeLimit
 from bdq.errors import ConfigError, Error, InputError
 from bdq.spec import Spec
 from bdq.train.config import Config
+from bdq.train.inputs import simulated_spec
 
+from .stateful import for_training
 from .vector import EnvGroup, Simulators, VectorGroup
 
 log = logging.getLogger(__name__)
@@ -114,6 +116,11 @@ def simulators_of(make: Callable[[], AnyEnv], spec: Spec, count: int) -> Simulat
             raise ConfigError("the environment factory must make a new environment on each call")
         stack.pop_all()
     return EnvGroup(envs, spec)
+
+
+def training_simulators(make: Callable[[], AnyEnv], spec: Spec, count: int) -> Simulators:
+    """The same, with the rows that training stores in place of plain observations."""
+    return for_training(simulators_of(make, simulated_spec(spec), count), spec)
 
 
 def time_limit(env: AnyEnv, config: Config) -> int | None:

@@ -10,9 +10,11 @@ from gymnasium.vector import VectorEnv
 from bdq.errors import ConfigError, ContractError
 from bdq.layout import Field, Layout, Path, name_of
 from bdq.spec import MASK_KEY, Spec
+from bdq.state import inner_bounds
 from bdq.train.config import Config
 from bdq.train.config.algorithms import ALGORITHMS
 
+from .interface import with_privileged, with_state
 from .masks import has_mask_in_observation
 from .precision import FEWEST_LEVELS
 
@@ -27,10 +29,28 @@ def spec_of(observation_space: Space, action_space: Space, masked: bool, config:
     if ALGORITHMS[config.algo].continuous:
         in_observation = any(field.path[:1] == (MASK_KEY,) for field in observation.fields)
         _check_continuous(action, masked or in_observation, config.algo)
-        return Spec(observation, action, None)
-    bins = bins_of(action, config)
-    in_observation = not masked and has_mask_in_observation(observation, action, bins)
-    return Spec(observation, action, bins, masked, mask_in_observation=in_observation)
+        spec = Spec(observation, action, None)
+    else:
+        bins = bins_of(action, config)
+        in_observation = not masked and has_mask_in_observation(observation, action, bins)
+        spec = Spec(observation, action, bins, masked, mask_in_observation=in_observation)
+    spec = with_state(with_privileged(spec, config.privileged), config)
+    return replace(spec, observation_bounds=declared_bounds(observation_space, spec.observation))
+
+
+def declared_bounds(space: Space, layout: Layout) -> tuple[tuple[float | None, ...], ...] | None:
+    """The least and the most of each of `layout`'s values, or None if no Box value has either."""
+    leaves = {field.path: field for field in fields_of(layout.name, space)}
+    fields = [leaves[field.path] for field in layout.fields]
+    bounds = np.hstack([(field.low, field.high) for field in fields])
+    # EnvPool declares the smallest positive float as the lower bound of what has none.
+    given = (np.abs(bounds) <= UNBOUNDED) & ((bounds == 0) | (np.abs(bounds) > 1 / UNBOUNDED))
+    boxed = np.repeat([f.kind == "box" for f in fields], [f.size for f in fields])
+    if layout.is_image or not (given & boxed).any():
+        return None
+    rounded = (np.where(given, bounds, 0).astype(np.float32) + 0).astype(object)
+    rounded[~given] = None
+    return tuple(map(tuple, rounded.tolist()))
 
 
 def spaces_of(env: Env | VectorEnv) -> tuple[Space, Space]:
@@ -44,7 +64,7 @@ def check_fits(env: Env | VectorEnv, spec: Spec) -> None:
     for layout, space in zip((spec.observation, spec.action), spaces_of(env), strict=True):
         theirs = {field.path: field for field in fields_of(layout.name, space)}
         ours = {field.path: field for field in layout.fields}
-        for path in [*ours, *theirs]:
+        for path in [*ours, *(p for p in theirs if not (p and p[0] in layout.optional))]:
             if fault := _misfit(ours.get(path), theirs.get(path)):
                 raise ContractError(
                     f"the environment does not fit the policy: {name_of(layout.name, path)} {fault}"
@@ -117,15 +137,6 @@ def bins_of(action: Layout, config: Config) -> tuple[tuple[float, ...], ...]:
 
 def is_unbounded(bounds: np.ndarray, field: Field) -> np.ndarray:
     return np.abs(bounds) > (EXACT_INTEGERS if field.whole else UNBOUNDED)
-
-
-def inner_bounds(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The bounds as float32, moved inwards where rounding took them outside."""
-    low32, high32 = low.astype(np.float32), high.astype(np.float32)
-    return (
-        np.where(low32 < low, np.nextafter(low32, high32), low32),
-        np.where(high32 > high, np.nextafter(high32, low32), high32),
-    )
 
 
 def _spaced(low: float, high: float, count: int, power: float, whole: bool) -> np.ndarray:

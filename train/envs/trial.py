@@ -16,12 +16,15 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from bdq.errors import InputError
 from bdq.spec import MASK_KEY, Spec
 from bdq.train.config import Config
+from bdq.train.inputs import simulated_spec
 
+from .interface import with_names
 from .make import AnyEnv, Factory, blamed_on_environment, time_limit
 from .masks import mask_method
-from .names import control_period, joint_names, mujoco_time
+from .names import control_period, joint_names, mujoco_time, observation_names
 from .precision import ExactRange
-from .spaces import check_fits, random_action, spaces_of, spec_of
+from .spaces import check_fits, declared_bounds, random_action, spaces_of, spec_of
+from .stateful import for_training
 from .vector import Simulators, Step, group_of, reset_result
 from .wrappers import Watch, added_layers, refuse_normalisers, unregistered
 
@@ -53,16 +56,16 @@ def examine(factory: Factory, config: Config, known: Spec | None = None) -> Tria
             if known:
                 check_fits(env, known)
             spec, watch, seconds = _try_out(env, config, known)
-            watches = [_try_out(member, config, known, False)[1] for member in _members(env, stack)]
+            watches = [_try_out(member, config, None)[1] for member in _members(env, stack)]
         # Only now, since this may make the environment again, and a rig allows one at a time.
         wrappers = tuple(name for each in (*watches, watch) for name in unregistered(each))
-    return Trial(env, replace(spec, wrappers=wrappers), seconds)
+    return Trial(env, with_names(replace(spec, wrappers=wrappers), config), seconds)
 
 
 def fingerprint(env: AnyEnv, spec: Spec, steps: int) -> bytes:
     """A hash of what a seeded environment does under seeded actions. It closes `env`."""
     digest = hashlib.sha256()
-    with closing(group_of(env, spec)) as simulators:
+    with closing(for_training(group_of(env, simulated_spec(spec)), spec)) as simulators:
         for step, _ in islice(_random_steps(simulators, 0), steps):
             digest.update(b"".join(map(np.ndarray.tobytes, step)))
     return digest.digest()
@@ -80,17 +83,17 @@ def _members(env: AnyEnv, stack: ExitStack) -> list[Any]:
     return [member] if added_layers(member) else []
 
 
-def _try_out(
-    env: AnyEnv, config: Config, known: Spec | None, outermost: bool = True
-) -> tuple[Spec, Watch, float]:
+def _try_out(env: AnyEnv, config: Config, known: Spec | None) -> tuple[Spec, Watch, float]:
     refuse_normalisers(env)
-    _, info = reset_result(env.reset(seed=config.seed))
-    spec = known
-    if spec is None or not outermost:
+    with (watch := Watch(env)).watching():
+        _, info = reset_result(env.reset(seed=config.seed))
+    if (spec := known) is None:
         masked = MASK_KEY in info or bool(mask_method(env))
         spec = spec_of(*spaces_of(env), masked, config)
-    simulators, watch = group_of(env, spec), Watch(env)
-    simulators.exact_range = exact = ExactRange(spec.observation)
+    needed = replace(spec, privileged=()) if known else spec  # a trained policy can do without
+    group = group_of(env, simulated_spec(needed))
+    group.exact_range = exact = ExactRange(group.spec.observation)
+    simulators = for_training(group, needed)  # random actions keep to `max_change` too
     needs_an_end = not (known or time_limit(env, config) or isinstance(env, VectorEnv))
     allowed_seconds = min(MOST_SECONDS, BUDGET_SHARE * (config.seconds or math.inf))
     seconds: list[float] = []
@@ -117,8 +120,14 @@ def _try_out(
                 break
     if not known:
         exact.check()
-    names, period = joint_names(watch, spec), control_period(watch, periods)
-    return replace(spec, joint_names=names, control_period=period), watch, median(seconds)
+    spec = replace(
+        spec,
+        joint_names=joint_names(watch, spec),
+        control_period=control_period(watch, periods),
+        observation_names=observation_names(watch, spec),
+        observation_bounds=declared_bounds(spaces_of(env)[0], spec.observation),
+    )
+    return spec, watch, median(seconds)
 
 
 def _random_steps(simulators: Simulators, seed: int) -> Iterator[tuple[Step, float]]:

@@ -201,8 +201,8 @@ class VectorGroup(Simulators):
             self.resetting = done
         elif same_step and done.any():
             rows, masks = self._last_states(info, done, terminated)
-        add_vector_info(self.info_means, info, valid & ~done, False)
-        add_vector_info(self.info_means, info.get("final_info", info), valid & done, True)
+        add_vector_info(self.info_means, info, valid & wanted & ~done, False)
+        add_vector_info(self.info_means, info.get("final_info", info), valid & wanted & done, True)
         rewards = np.where(valid & wanted, rewards, 0.0)
         return Step(rewards, terminated, done, rows, masks, valid & wanted)
 

@@ -8,6 +8,7 @@ import copy
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import wraps
 from typing import Any
 
 import gymnasium
@@ -18,6 +19,8 @@ from gymnasium.spaces import Box
 from gymnasium.vector import VectorWrapper
 
 from bdq.errors import ConfigError
+
+from .vector import reset_result, step_result
 
 # `gymnasium.make` adds these, and they change nothing.
 PLAIN = wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker
@@ -31,6 +34,8 @@ REPLACEMENTS = {
     "RescaleObservation": "bdq normalises observations",
     "FlattenObservation": "bdq takes Dict and Tuple observations",
     "DiscretizeAction": "the setting `bins` does this",
+    "FrameStackObservation": "the setting `history` does this, for anything but images",
+    "FilterObservation": "the setting `privileged` keeps keys from the policy",
     "ClipAction": "bdq's actions stay within their bounds",
 }
 TOLERANCE = 1e-6  # a cast to float32 is no change: the policy takes float32 anyway
@@ -73,6 +78,8 @@ def advice_on(wrappers: Sequence[str]) -> str:
         for name in names
         if name in REPLACEMENTS
     ]
+    if set(names) - REPLACEMENTS.keys():
+        tips.append(" For a filter or a rate limit, use the setting `smoothing` or `max_change`.")
     return (
         f"the policy will see the environment through {', '.join(wrappers)}. Its controller must "
         "apply the same, and `bdq export` will ask for --wrapped to confirm that." + "".join(tips)
@@ -112,7 +119,7 @@ class Watch:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        watched = self.layers if self.layers[1:] else []
+        watched = self.layers  # the innermost too, whose faults a wrapper would report as its own
         own = [{n: vars(x)[n] for n in ("step", "reset") if n in vars(x)} for x in watched]
         for place, layer in enumerate(watched):
             self._watch(place, layer)
@@ -128,16 +135,18 @@ class Watch:
         step, reset, is_wrapper = layer.step, layer.reset, place + 1 < len(self.layers)
 
         def observed(result: Any) -> Any:
+            if not self.layers[1:]:
+                return result
             observation = self._observations[place] = copy.deepcopy(result[0])
             if is_wrapper and not same(observation, self._observations[place + 1]):
                 self.changes_observations.add(place)
             return result
 
         def watched_step(action: Any) -> Any:
-            given = copy.deepcopy(action)
+            given = copy.deepcopy(action) if place or is_wrapper else None
             self._actions[place].append(given)
             if not is_wrapper:
-                return observed(step(action))
+                return observed(step_result(step(action)))
             passed_on = self._actions[place + 1] = []
             result = step(action)
             if len(passed_on) != 1:
@@ -146,8 +155,11 @@ class Watch:
                 self.changes_actions.add(place)
             return observed(result)
 
-        layer.step = watched_step
-        layer.reset = lambda *arguments, **options: observed(reset(*arguments, **options))
+        @wraps(reset)  # Gymnasium's checker reads its signature
+        def watched_reset(*arguments: Any, **options: Any) -> Any:
+            return observed(reset_result(reset(*arguments, **options)))
+
+        layer.step, layer.reset = watched_step, watched_reset
 
     def _try_extreme_observations(self) -> None:
         """A clip may touch no observation of a short trial, and many of a trained policy."""

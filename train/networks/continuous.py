@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from bdq.spec import Spec
-from bdq.train.envs.spaces import inner_bounds
+from bdq.state import inner_bounds
 
 from .base import Network
 

@@ -1,10 +1,11 @@
 """One module from raw observation to action. Exploring, evaluating and exporting all run it."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from pkgutil import resolve_name
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,8 +14,10 @@ from torch import Tensor, nn
 from bdq.actor import Actor, refuse_nan
 from bdq.errors import ConfigError
 from bdq.spec import Spec
+from bdq.state import Arrays
 from bdq.train.config import Config
 from bdq.train.config.algorithms import ALGORITHMS
+from bdq.train.inputs import network_spec
 
 from .base import Network
 from .features import Features, Pixels, nan_unless, nan_unless_finite
@@ -33,36 +36,60 @@ class Checkpointed(nn.Module):
 
 
 class Policy(Checkpointed):
-    def __init__(
-        self, features: Features | Pixels, network: Network, mask_columns: slice | None
-    ) -> None:
+    def __init__(self, features: Features | Pixels, network: Network, spec: Spec) -> None:
         super().__init__()
-        self.mask_columns = mask_columns  # of the observation, if that holds the mask
-        self.features = features
-        self.network = network
+        self.features, self.network, self.spec = features, network, spec
 
     @property
     def device(self) -> torch.device:
         return next(self.network.parameters()).device
 
-    def forward(self, observation: Tensor, mask: Tensor | None = None) -> tuple[Tensor, ...]:
-        """The action and, if it has bins, their indices. A row with no action is NaN and -1."""
-        mask = self.mask_for(observation) if mask is None else mask
-        outputs = self.network(self.features(observation))
+    def forward(
+        self, observation: Tensor, mask: Tensor | None = None, state: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
+        """The action, its bins' indices if it has bins, and the next state if it has one.
+
+        A row with no right action is NaN, with indices of -1.
+        """
+        if not (rules := self.spec.state_rules):
+            return self.choose(observation, mask)
+        arrays = Arrays(torch, observation.new_tensor)
+        memory = rules.memory(observation, state, arrays)
+        inputs = torch.cat([observation, memory], 1)
+        action, *indices = self.choose(inputs, mask, lambda x: rules.command(x, memory, arrays))
+        return action, *indices, rules.next_state(observation, memory, action, arrays)
+
+    def choose(
+        self,
+        inputs: Tensor,
+        mask: Tensor | None = None,
+        command: Callable[[Tensor], Tensor] = lambda target: target,
+    ) -> tuple[Tensor, ...]:
+        """The greedy choice for stored rows (see inputs.py), which `command` makes an action."""
+        mask = self.mask_for(inputs) if mask is None else mask
+        outputs = self.network(self.features(self.public(inputs)))
         choice = self.network.greedy(outputs, mask)
-        marker = self.invalid_marker(observation, mask) + nan_unless_finite(outputs)
-        action = self.network.action(choice) + marker
+        marker = self.invalid_marker(inputs, mask) + nan_unless_finite(outputs)
+        action = command(self.network.action(choice)) + marker  # last, since a clip may drop a NaN
         if self.network.grid is None:
             return (action,)
         return action, torch.where(marker == 0, choice, -1)
 
+    def public(self, inputs: Tensor) -> Tensor:
+        """Stored rows without their privileged values."""
+        if not self.spec.privileged:
+            return inputs
+        rules = self.spec.state_rules
+        return inputs[:, : self.spec.observation.size + (rules.memory_size if rules else 0)]
+
     def mask_for(self, observation: Tensor, mask: Tensor | None = None) -> Tensor | None:
         """The mask in force: the one given, or the observation's own."""
-        return mask if self.mask_columns is None else observation[:, self.mask_columns] != 0
+        columns = self.spec.mask_columns
+        return mask if columns is None else observation[:, columns] != 0
 
     def invalid_marker(self, observation: Tensor, mask: Tensor | None = None) -> Tensor:
         """`[B, 1]`: NaN for an input that has no right action, else 0."""
-        marker = self.features.invalid_marker(observation)
+        marker = self.features.invalid_marker(self.public(observation))
         if mask is None or self.network.grid is None:
             return marker
         return marker + nan_unless(self.network.grid.leaves_a_choice(mask))
@@ -79,19 +106,19 @@ class Policy(Checkpointed):
     def _tensors(self) -> Iterable[Tensor]:
         return self.state_dict().values()
 
-    def tensors(self, observations: np.ndarray, masks: np.ndarray | None) -> tuple[Tensor, ...]:
+    def tensors(self, *arrays: np.ndarray | None) -> tuple[Any, ...]:
         """Arrays as the arguments of `forward`."""
         device = self.device
-        return tuple(torch.tensor(x, device=device) for x in (observations, masks) if x is not None)
+        return tuple(None if x is None else torch.tensor(x, device=device) for x in arrays)
 
 
 def build_policy(spec: Spec, config: Config) -> Policy:
-    layout, clip = spec.observation, config.constants.observation_clip
+    layout, clip = network_spec(spec).observation, config.constants.observation_clip
     features = Pixels(layout) if layout.is_image else Features(layout, config.normalize, clip)
     _check_size(features.shape, spec, config)
     network = resolve_name(f"{__package__}.{ALGORITHMS[config.algo].network}")
     with seeded(config.seed):
-        return Policy(features, network(features.shape, spec, config), spec.mask_columns)
+        return Policy(features, network(features.shape, spec, config), spec)
 
 
 def _check_size(inputs: tuple[int, ...], spec: Spec, config: Config) -> None:
@@ -121,12 +148,18 @@ class TorchActor(Actor):
         self.policy = policy
         self.spec = spec
 
-    def outputs(self, observations: np.ndarray, masks: np.ndarray | None) -> list[np.ndarray]:
+    def outputs(
+        self, observations: np.ndarray, masks: np.ndarray | None, state: np.ndarray | None = None
+    ) -> list[np.ndarray]:
         with torch.inference_mode():
-            results = self.policy(*self.policy.tensors(observations, masks))
+            results = self.policy(*self.policy.tensors(observations, masks, state))
         outputs = [result.numpy(force=True) for result in results]
-        refuse_nan(self.spec, outputs[0], observations, masks)
+        refuse_nan(self.spec, outputs[0], observations, masks, state)
         return outputs
 
     def act_rows(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
-        return self.outputs(observations, masks)[0]
+        state = self.state_for(len(observations))
+        outputs = self.outputs(observations, masks, state)
+        if state is not None:
+            self.state = outputs[-1].copy()  # it can be the action's own array
+        return outputs[0]

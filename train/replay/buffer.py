@@ -156,8 +156,12 @@ class Replay:
         within = np.arange(len(windows.rows))[:, None] < lengths
         return windows._replace(is_step=windows.is_step & within)
 
+    def rows_from(self, starts: np.ndarray, count: int) -> np.ndarray:
+        """`[count, starts]`: each start, and its environment's rows after it."""
+        return (starts + self.envs * np.arange(count)[:, None]) % (self.length * self.envs)
+
     def windows(self, starts: np.ndarray, length: int) -> Windows:
-        rows = (starts + self.envs * np.arange(length + 1)[:, None]) % (self.length * self.envs)
+        rows = self.rows_from(starts, length + 1)
         others = (self.arrays[name].take(rows, 0) for name in Windows._fields[2:])
         return Windows(rows, self.observations(rows), *others)
 

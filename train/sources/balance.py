@@ -11,6 +11,7 @@ from bdq.spec import Spec
 from bdq.train.agents.base import UpdateContext
 from bdq.train.config import Config
 from bdq.train.hardware import usable_cores
+from bdq.train.inputs import stored_spec
 from bdq.train.learner import Learner
 from bdq.train.replay.buffer import Rollout
 
@@ -33,7 +34,7 @@ def update_seconds(spec: Spec, config: Config) -> float:
     """The time of one update with its targets, on a learner that is then thrown away."""
     small = {"envs": 1, "rollout": TRIAL_STEPS, "replay_size": 0, "cuda_graph": False}
     trial = Learner(spec, config.model_copy(update=small))
-    blank = Rollout.blank(spec, TRIAL_STEPS, 1)
+    blank = Rollout.blank(stored_spec(spec), TRIAL_STEPS, 1)
     trial.replay.add(blank._replace(valid=np.ones_like(blank.valid)))
     context = UpdateContext(learning_rate=0, step=0, updates=0, reward_scale=1)
     arguments = trial.replay, TRIAL_UPDATES, context, trial.rng

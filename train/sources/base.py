@@ -11,6 +11,7 @@ from bdq.train.evaluate import Evaluation
 from bdq.train.learner import Learner
 from bdq.train.means import Means
 from bdq.train.networks.policy import TorchActor
+from bdq.train.replay.hindsight import Goals
 
 
 class Round(NamedTuple):
@@ -35,6 +36,7 @@ class Source(ABC):
 
     spec: Spec
     traits: Traits
+    goals: Goals | None = None
 
     @abstractmethod
     def open(self, learner: Learner) -> AbstractContextManager[Feed]:

@@ -10,10 +10,11 @@ import numpy as np
 import torch
 
 from bdq.actor import refuse_nan
-from bdq.errors import InputError, needs_extra
+from bdq.errors import ConfigError, InputError, needs_extra
 from bdq.spec import MASK_KEY
 from bdq.train.config import Config, Traits
 from bdq.train.config.defaults import UPDATES_PER_ROUND
+from bdq.train.envs.interface import with_names
 from bdq.train.envs.make import blamed_on_environment
 from bdq.train.envs.precision import ExactRange
 from bdq.train.envs.spaces import fields_of, spec_of
@@ -44,7 +45,10 @@ class OfflineSource(Source):
             if not dataset.total_steps:
                 raise InputError("it has no steps")
             masked = MASK_KEY in (dataset[0].infos or {})
-        self.spec = spec_of(dataset.observation_space, dataset.action_space, masked, config)
+        spec = spec_of(dataset.observation_space, dataset.action_space, masked, config)
+        if spec.state or spec.privileged:
+            raise ConfigError("smoothing, max_change, history and privileged need a simulator")
+        self.spec = with_names(spec, config)
         fields = list(fields_of("observation", dataset.observation_space))
         self._declared = np.hstack([(field.low, field.high) for field in fields])
         rows = int(dataset.total_steps + dataset.total_episodes + 1)
@@ -111,7 +115,7 @@ class OfflineSource(Source):
             masks[-1] |= terminated[-1]  # nothing is chosen in a terminal state
         with torch.no_grad():
             markers = policy.invalid_marker(*policy.tensors(observations, masks)).numpy(force=True)
-            choices = policy.network.choice(*policy.tensors(actions, None))
+            choices = policy.network.choice(*policy.tensors(actions))
             error = np.abs(policy.network.action(choices).numpy(force=True) - actions)
         refuse_nan(spec, markers, observations, masks)
         for field, span in zip(spec.action.fields, spec.action.slices, strict=True):

@@ -14,6 +14,7 @@ from gymnasium.wrappers import FrameStackObservation
 from bdq.errors import ConfigError, SimulatorError
 from bdq.spec import Spec
 from bdq.train.config import Config, Traits
+from bdq.train.envs.goals import goals_of
 from bdq.train.envs.make import (
     AnyEnv,
     EnvSource,
@@ -21,6 +22,7 @@ from bdq.train.envs.make import (
     blamed_on_environment,
     simulators_of,
     time_limit,
+    training_simulators,
 )
 from bdq.train.envs.trial import MOST_SECONDS, PLAIN_STEPS, examine, fingerprint
 from bdq.train.envs.wrappers import added_layers, advice_on
@@ -72,7 +74,8 @@ class OnlineSource(Source):
             fixed["eval_episodes"] = 0
         images = self.spec.observation.is_image
         frames = _stacked_frames(env) if images else 0
-        self.traits = Traits(images, frames, time_limit(env, config), fixed)
+        self.goals = goals_of(env, self.spec)
+        self.traits = Traits(images, frames, time_limit(env, config), bool(self.goals), fixed)
         if self.spec.wrappers:
             log.warning(advice_on(self.spec.wrappers))
 
@@ -108,11 +111,13 @@ class OnlineSource(Source):
         if count:
             assert self._host
             parts = np.array_split(np.arange(ours, config.envs), count)
-            shares = [Share(explorer, seed, int(p[0]), len(p), config.envs) for p in parts]
+            shares = [
+                Share(learner.spec, explorer, seed, int(p[0]), len(p), config.envs) for p in parts
+            ]
             workers = Workers(self._host, shares)
         if not ours:
             return Rounds(learner, None, workers)
-        simulators = simulators_of(self._factory, learner.spec, ours)
+        simulators = training_simulators(self._factory, learner.spec, ours)
         if not self._borrowed:
             stack.enter_context(closing(simulators))
         return Rounds(learner, Collector(simulators, explorer, seed, 0, config.envs), workers)

@@ -17,7 +17,7 @@ import torch
 from bdq.errors import Error, SimulatorError
 from bdq.spec import Spec
 from bdq.train.agents.exploration import Explorer
-from bdq.train.envs.make import blamed_on_environment, simulators_of
+from bdq.train.envs.make import blamed_on_environment, training_simulators
 from bdq.train.envs.trial import fingerprint
 
 from .collect import Collected, Collector, Interrupted, RolloutRequest
@@ -33,6 +33,7 @@ STOP = "stop"
 class Share:
     """A worker's job: to collect from `count` of the run's environments, from number `first`."""
 
+    spec: Spec
     explorer: Explorer
     seed: int
     first: int
@@ -43,7 +44,7 @@ class Share:
         torch.set_num_threads(1)
         try:
             with blamed_on_environment("a worker cannot make the environment", SimulatorError):
-                simulators = simulators_of(make, self.explorer.spec, self.count)
+                simulators = training_simulators(make, self.spec, self.count)
             with closing(simulators):
                 reseed_generators(self.seed + self.first)
                 collector = Collector(simulators, self.explorer, self.seed, self.first, self.envs)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
-from gymnasium.wrappers import TimeLimit
+from gymnasium.wrappers import RepeatAction, TimeLimit
 
 import bdq
 from bdq.train.evaluate import evaluate_on
@@ -47,6 +47,10 @@ class NoFinalObservation(SyncVectorEnv):
         (toy_with(reward=lambda *_: None), "reward must be one number"),
         (toy_with(reset=lambda *_, **__: np.zeros(2)), r"reset must return \(observation, info\)"),
         (toy_with(step=lambda *_: (np.zeros(2), 0.0, False, {})), "step must return five values"),
+        (
+            lambda: TimeLimit(toy_with(step=lambda *_: (np.zeros(2), 0, False, {}))(), 9),
+            "five values",
+        ),
         (lambda: NoFinalObservation([Toy], autoreset_mode="SameStep"), "final_obs.*next-step"),
         (lambda: Copy(offset=1.7e9, scale=10), r"observation\[0\] stays .*subtract 1699999\d+"),
         (lambda: Copy(offset=151.2093, scale=1e-6), "subtract 151.209"),
@@ -122,6 +126,19 @@ def test_names_follow_ctrl_and_the_period_follows_the_wrappers():
     spec = spec_after_trial(twice)
     assert spec.joint_names[:3] == ("hip_4", "ankle_4", "hip_1")  # the joints begin with hip_1
     assert spec.control_period == 0.1
+
+
+def test_any_environments_dt_and_names_join_the_contract_unless_a_wrapper_falsifies_them():
+    named = toy_with(dt=np.float64(0.02), observation_names=["x", "y"])
+    spec = spec_after_trial(named)
+    assert (spec.control_period, spec.observation_names) == (0.02, ("x", "y"))
+    assert spec_after_trial(lambda: RepeatAction(named(), 2)).control_period is None
+    given = spec_after_trial(named, observation_names=["y", "x"], control_period=0.5)
+    assert spec.conflicts(given) == ["control period", "observation names"]
+    centimetres = spec_after_trial(lambda: named(spaces.Box(-100, 100, (2,))))
+    assert spec.conflicts(centimetres) == ["observation bounds"]
+    with pytest.raises(bdq.ConfigError, match="joint_names has 1 names, and the action has 2"):
+        spec_after_trial(named, joint_names=["knee"])
 
 
 def test_a_robot_with_its_joints_in_another_order_is_refused(tmp_path, monkeypatch):

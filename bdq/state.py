@@ -1,0 +1,124 @@
+"""The state of a policy that smooths, limits or remembers, and the rules that update it.
+
+The state lives with the caller, so the graph stays a pure function. Its row holds, in this order:
+
+- the actions last applied, newest first: `history - 1` of them, or one if there is only a filter;
+- the `history - 1` observations before this one, newest first;
+- with a history, a flag that is 1 once the episode has had a step.
+
+Zeros begin an episode. The rules are written once, for numpy and for torch, since training, the
+exported graph and a client that applies a fallback must all follow the same ones.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .layout import Layout
+
+
+@dataclass(frozen=True)
+class StateSpec:
+    history: int = 1  # observations that the policy sees, the current one included
+    smoothing: float = 0.0
+    max_change: tuple[float | None, ...] = ()  # for each action value; None is no limit
+
+
+class Arrays(NamedTuple):
+    """The array library to compute with."""
+
+    module: Any  # for its `where` and `concatenate`
+    constant: Callable[[np.ndarray], Any]  # makes one of its arrays
+
+
+NUMPY = Arrays(np, lambda values: values)
+
+
+class StateRules:
+    """Shapes: B rows, N action values, and `size` values of state."""
+
+    def __init__(self, spec: StateSpec, observation: Layout, action: Layout) -> None:
+        self.spec = spec
+        self.past_actions, self.past_observations = max(spec.history - 1, 1), spec.history - 1
+        self._branches, self._values = action.size, observation.size
+        self._actions_end = self.past_actions * action.size
+        self.memory_size = self._actions_end + self.past_observations * observation.size
+        self.size = self.memory_size + bool(self.past_observations)
+        self._low, self._high = inner_bounds(*action.bounds)
+        self._neutral = np.tile(neutral_action(action), self.past_actions)
+        self._smoothing = (spec.smoothing * ~action.whole).astype(np.float32)
+        self._limit: np.ndarray | None = None
+        if spec.max_change:
+            limit = np.array([np.inf if x is None else x for x in spec.max_change])
+            # A little less, so that rounding the sum cannot take a step past the stated limit.
+            rounding = 2 * np.spacing(np.maximum(-self._low, self._high))
+            self._limit = (
+                (limit - rounding).clip(0, 2 * (self._high - self._low)).astype(np.float32)
+            )
+
+    def start(self, actions: np.ndarray) -> np.ndarray:
+        """The state `[B, size]` at an episode's start, with `[B, N]` as the last applied action."""
+        state = np.zeros((len(actions), self.size), np.float32)
+        state[:, : self._actions_end] = np.tile(actions, self.past_actions)
+        return state
+
+    def memory(self, observation: Any, state: Any, arrays: Arrays = NUMPY) -> Any:
+        """What the policy sees of its state: `[B, memory_size]`.
+
+        Before an episode's first step the action was neutral, and the observation was the first.
+        """
+        where, concatenate = arrays.module.where, arrays.module.concatenate
+        actions = state[:, : self._actions_end] if self.past_observations else state
+        if self._neutral.any():  # for those values 0 is outside the bounds, so it means "none"
+            actions = where(actions == 0, arrays.constant(self._neutral), actions)
+        if not self.past_observations:
+            return actions
+        first = concatenate([observation] * self.past_observations, 1)
+        past = where(state[:, -1:] == 0, first, state[:, self._actions_end : -1])
+        return concatenate([actions, past], 1)
+
+    def command(self, target: Any, memory: Any, arrays: Arrays = NUMPY) -> Any:
+        """The action to apply, for the `target` `[B, N]` that the network chose:
+
+        command = clip(smoothing * last + (1 - smoothing) * target, last - limit, last + limit)
+        """
+        if not (self.spec.smoothing or self.spec.max_change):
+            return target
+        last = memory[:, : self._branches] if self.memory_size > self._branches else memory
+        if self.spec.smoothing:  # in this form, a command that has reached its target stays there
+            target = target + arrays.constant(self._smoothing) * (last - target)
+        if self._limit is not None:
+            limit = arrays.constant(self._limit)
+            target = target.clip(last - limit, last + limit)
+        if np.ptp(self._low) or np.ptp(self._high):
+            return target.clip(arrays.constant(self._low), arrays.constant(self._high))
+        return target.clip(float(self._low[0]), float(self._high[0]))  # one node in the graph
+
+    def next_state(self, observation: Any, memory: Any, action: Any, arrays: Arrays = NUMPY) -> Any:
+        """The state after `action` was applied."""
+        if not self.past_observations:
+            return action
+        parts = [action, observation, arrays.module.ones_like(action[:, :1])]
+        if self.past_observations > 1:
+            older_actions = memory[:, : self._actions_end - self._branches]
+            older_observations = memory[:, self._actions_end : -self._values]
+            parts = [action, older_actions, observation, older_observations, parts[-1]]
+        return arrays.module.concatenate(parts, 1)
+
+
+def neutral_action(action: Layout) -> np.ndarray:
+    """0 where the bounds allow it, and otherwise their middle."""
+    low, high = action.bounds
+    middle = np.where(action.whole, np.floor(low / 2 + high / 2), low / 2 + high / 2)
+    return np.where((low <= 0) & (high >= 0), 0, middle).astype(np.float32)
+
+
+def inner_bounds(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The bounds as float32, moved inwards where rounding took them outside."""
+    low32, high32 = low.astype(np.float32), high.astype(np.float32)
+    return (
+        np.where(low32 < low, np.nextafter(low32, high32), low32),
+        np.where(high32 > high, np.nextafter(high32, low32), high32),
+    )
