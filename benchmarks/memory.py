@@ -111,9 +111,10 @@ def outcome(ask: Ask, expected: np.ndarray) -> str:
     except bdq.LimitError:
         return "refused"
     except grpc.RpcError as error:
-        return "refused" if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED else "failed"
-    except bdq.Error:
-        return "failed"
+        refused = error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+        return "refused" if refused else f"failed: {error.details()}"
+    except bdq.Error as error:
+        return f"failed: {error}"
 
 
 def measure(file: Path, ways: list[str], variables: dict[str, str], cap: int | None) -> dict:
