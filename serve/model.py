@@ -64,6 +64,8 @@ def open_session(data: bytes) -> onnxruntime.InferenceSession:
 class Model(Actor):
     """The policy in the bytes of one ONNX file. `infer` may be called from many threads."""
 
+    digest: str
+
     def __init__(self, data: bytes) -> None:
         self.digest = digest_of(data)
         if data[-DIGEST_LENGTH:] != self.digest.encode():

@@ -155,13 +155,15 @@ class GrpcConnection:
         h2 = self._http2.h2
         self._used_at = monotonic()
         self._unanswered_since = self._unanswered_since or self._used_at
-        data, sent = PREFIX.pack(0, len(message)) + message, 0
-        while sent < len(data) and not stream.ended:
+        prefix, sent = PREFIX.pack(0, len(message)), 0  # joined to it, the message would be copied
+        while (prefix or sent < len(message)) and not stream.ended:
             room = min(h2.local_flow_control_window(stream.id), h2.max_outbound_frame_size)
             if room > 0:
-                piece = data[sent : sent + room]
-                sent += len(piece)
-                h2.send_data(stream.id, piece, end_stream=last and sent == len(data))
+                head, prefix = prefix[:room], prefix[room:]
+                body = message[sent : sent + room - len(head)]
+                sent += len(body)
+                done = not prefix and sent == len(message)
+                h2.send_data(stream.id, head + body, end_stream=last and done)
             else:
                 self._pump(deadline)
 

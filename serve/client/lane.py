@@ -2,7 +2,7 @@
 
 from bdq.serve.wire import FRAME_HEADER, frame
 
-from .sockets import Link, connect_unix
+from .sockets import CHUNK_BYTES, Link, connect_unix
 
 
 class Lane:
@@ -14,8 +14,12 @@ class Lane:
 
     def exchange(self, message: bytes, deadline: float) -> bytes:
         link = self._link
-        try:  # noqa: SIM105 (`suppress` costs a microsecond)
-            link.send(frame(message), deadline)
+        try:
+            if len(message) <= CHUNK_BYTES:
+                link.send(frame(message), deadline)
+            else:  # a second send costs less than a copy
+                link.send(FRAME_HEADER.pack(len(message)), deadline)
+                link.send(message, deadline)
         except ConnectionError:
             pass  # a server sends its refusal before it hangs up, and that can still be read
         data = link.receive(deadline)

@@ -12,11 +12,12 @@ import numpy as np
 
 from bdq.actor import Actor, StepInfo, any_true
 from bdq.errors import DeadlineError, Error, InputError, LimitError, UnavailableError
-from bdq.protos.policy_pb2 import ActReply, ActRequest, SpecReply
+from bdq.protos.policy_pb2 import ActReply, SpecReply
 from bdq.serve.wire import check_limit, error_of
 from bdq.spec import Spec
 
 from .dialer import Dialer, File
+from .encoding import encode_request
 from .fallback import Fallback
 from .sockets import check_timeout
 from .transport import Transport
@@ -144,7 +145,7 @@ class Client(Actor):
         self, observations: np.ndarray, masks: np.ndarray | None, deadline: float
     ) -> np.ndarray:
         self._sequence += 1
-        message = self._encode(observations, masks)
+        message = encode_request(self._sequence, self.model, self._contract, observations, masks)
         check_limit(len(message), self._max_bytes, "bytes")
         try:
             reply = self._transport.exchange(message, deadline)
@@ -167,15 +168,6 @@ class Client(Actor):
         self.digest = reply.digest
         self.last = StepInfo(self.digest, reply.unfamiliar[:])
         return actions
-
-    def _encode(self, observations: np.ndarray, masks: np.ndarray | None) -> bytes:
-        request = ActRequest()  # to set its fields is quicker than to pass them
-        request.sequence, request.batch = self._sequence, len(observations)
-        request.model, request.contract = self.model, self._contract
-        request.raw_observation = observations.tobytes()
-        if masks is not None:
-            request.raw_mask = masks.tobytes()
-        return request.SerializeToString()
 
     def _actions_of(self, reply: ActReply, rows: int) -> np.ndarray:
         if reply.HasField("error"):

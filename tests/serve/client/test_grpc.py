@@ -128,7 +128,7 @@ def test_a_connection_that_stays_silent_is_given_up(monkeypatch, limit, kept):
         connection.close()
 
 
-def test_sending_does_not_copy_the_rest_of_the_message_for_each_frame():
+def test_sending_copies_only_one_frame_of_the_message_at_a_time():
     message = bytes(2**22)
     with peer(OK, trigger=events.StreamEnded) as connection:
         tracemalloc.start()
@@ -137,4 +137,4 @@ def test_sending_does_not_copy_the_rest_of_the_message_for_each_frame():
             peak = tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
-    assert peak < 1.5 * len(message)
+    assert peak < len(message) / 2
