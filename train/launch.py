@@ -29,15 +29,8 @@ log = logging.getLogger(__name__)
 AnyPath = str | os.PathLike[str]
 Callback = Callable[[Learner], bool | None]
 
-MAY_CHANGE_ON_RESUME = {
-    "steps",
-    "seconds",
-    "threads",
-    "workers",
-    "device",
-    "cuda_graph",
-    "precision",
-}
+MAY_CHANGE_ON_RESUME = {"steps", "seconds", "threads", "device", "cuda_graph", "precision"}
+MAY_CHANGE_ON_RESUME |= {"workers", "address", "step_timeout"}
 # These give a policy's weights their meaning, so a run with `init` takes them from the earlier run.
 INHERITED = {"algo", "bins", "bin_power", "action_bounds", "hidden", "head_hidden", "layer_norm"}
 INHERITED |= {"normalize", "knots", "wires", "edges", "gamma", "value_scale", "constants"}

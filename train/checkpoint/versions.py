@@ -23,7 +23,8 @@ def _from_version_1(description: Description, parts: Parts) -> None:
         "wire_epsilon": 1e-3,
         "child_hidden": 64,
     }
-    description["config"] |= {"workers": None, "cuda_graph": False, "hindsight": 0.0}
+    description["config"] |= {"workers": None, "address": None, "step_timeout": None}
+    description["config"] |= {"cuda_graph": False, "hindsight": 0.0}
     description["config"] |= {"smoothing": 0.0, "max_change": None, "history": 1, "privileged": []}
     description["config"] |= {"observation_names": [], "joint_names": [], "control_period": None}
     if counters := description.get("counters"):  # its best policy stays the one that is exported

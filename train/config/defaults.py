@@ -1,5 +1,6 @@
 """From the settings that a user chose to all of a run's settings. Every default is applied here."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -13,6 +14,9 @@ DEFAULT_STEPS = 1_000_000
 DEFAULT_UPDATES = 10_000  # on logged data
 FEWEST_UPDATES = 4_000  # a step budget too short for this many takes fewer steps for each update
 UPDATES_PER_ROUND = 32
+# A slow simulator gets as many updates as fit beside its steps, at this generous time for each.
+UPDATE_SECONDS = 0.002
+ROUND_SECONDS = 0.25  # at least, since every round ends with a wait for the slowest environment
 SHORT_EPISODE = 100  # steps
 EVALUATION_STEPS = 3_000  # roughly, in 5 to 50 episodes
 
@@ -24,6 +28,8 @@ WITHOUT_A_SIMULATOR: dict[str, Any] = {
     "eval_episodes": 0,
     "envs": 1,
     "workers": 0,
+    "address": None,
+    "step_timeout": None,
     "steps_per_update": 1.0,
     "rollout": 1,
     "warmup": 0,
@@ -40,6 +46,8 @@ class Traits(NamedTuple):
     stacked_frames: int = 0  # in each observation, if it is a stack of the latest frames
     time_limit: int | None = None
     goals: bool | None = None  # whether hindsight can relabel them; None until the task is examined
+    step_seconds: float | None = None  # of a slow simulator
+    at_once: int | None = None  # how many of those can step together, if not all
     fixed: Mapping[str, Any] = {}  # settings that the source decides, such as a vector's `envs`
 
 
@@ -69,7 +77,7 @@ def resolve(
         **(WITHOUT_A_SIMULATOR if named.dataset else {}),
         **traits.fixed,
     }
-    config = Config.parse(_with_budget_and_pace(values))
+    config = Config.parse(_with_budget_and_pace(values, traits))
     _refuse_ignored(named.model_dump(include={*chosen}), config)
     if config.hindsight and traits.goals is False:
         raise ConfigError(
@@ -79,15 +87,26 @@ def resolve(
     return config
 
 
-def _with_budget_and_pace(values: dict[str, Any]) -> dict[str, Any]:
+def _with_budget_and_pace(values: dict[str, Any], traits: Traits) -> dict[str, Any]:
     config = Config.parse(values)
     steps, steps_per_update = config.steps, config.steps_per_update
     if not (steps or config.seconds):
         steps = DEFAULT_UPDATES if config.dataset else DEFAULT_STEPS
     if steps and "steps_per_update" not in values:
         steps_per_update = min(max(steps // FEWEST_UPDATES, 2), steps_per_update)
+    if traits.step_seconds and "steps_per_update" not in values:
+        steps_a_second = min(traits.at_once or math.inf, config.envs) / traits.step_seconds
+        steps_per_update = min(_power_of_two(UPDATE_SECONDS * steps_a_second), steps_per_update)
     rollout = max(1, round(UPDATES_PER_ROUND * steps_per_update / config.envs))
+    if traits.step_seconds and config.envs > 1:
+        seconds = ROUND_SECONDS * (2 if config.address else 1)
+        rollout = max(rollout, _power_of_two(seconds / traits.step_seconds))
     return {"rollout": rollout, **values, "steps": steps, "steps_per_update": steps_per_update}
+
+
+def _power_of_two(least: float) -> int:
+    """What follows from a timing is rounded this coarsely so that it is the same in every run."""
+    return 2 ** max(math.ceil(math.log2(least)), 0)
 
 
 def ignored_settings(config: Config) -> dict[str, str]:

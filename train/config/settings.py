@@ -86,6 +86,10 @@ class Config(Settings):
     """Cores to use for everything; by default all, up to 8."""
     workers: NonNegativeInt | None = Field(None, le=1024)
     """Processes that simulate while this one learns, on Linux; by default, as the task needs."""
+    address: str | None = None
+    """A Ray cluster to simulate on, such as HOST:PORT."""
+    step_timeout: PositiveFloat | None = None
+    """Seconds after which a worker's silent simulator is restarted; by default from the trial."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where to learn. auto takes a GPU only for image observations."""
     cuda_graph: bool = False
@@ -148,7 +152,7 @@ class Config(Settings):
     envs: PositiveInt = Field(16, le=65_536)
     """Environments that step side by side."""
     steps_per_update: PositiveFloat = 16.0
-    """Environment steps for each update. The default falls to 2 for a short step budget."""
+    """Environment steps for each update; by default fewer for a short budget or slow steps."""
     rollout: PositiveInt = Field(32, le=65_536)
     """Steps of each environment in a round. The default gives each round 32 updates."""
     warmup: NonNegativeInt = 1_000
