@@ -18,6 +18,12 @@ def requirements(name: str) -> list[str]:
         "triton": ["nvidia-pytriton==0.7.0", *as_ours("onnxruntime")],
         "mlserver": ["mlserver==1.7.1", *as_ours("onnxruntime")],
         "sb3": ["stable-baselines3", "sbx-rl", "shimmy", "dm_control", *simulator],
+        "ppo": ["stable-baselines3", *as_ours("envpool"), *simulator],
+        # Gymnasium-Robotics fails on recent MuJoCo, so bdq itself runs in this environment too.
+        "fetch": [
+            *("gymnasium-robotics==1.4.2", "mujoco==3.3.7", "sb3-contrib", *as_ours("torch")),
+            *("--editable", f"{FOLDER.parents[1]}[train]"),
+        ],
         "tianshou": ["tianshou", *simulator],
     }[name]
 
