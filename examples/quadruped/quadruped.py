@@ -102,7 +102,7 @@ class Quadruped(gymnasium.Env):
         return self.np_random.uniform(-FASTEST, FASTEST) if walks else np.zeros(3)
 
     def reward(self, change):
-        """At most 1.5 a second, for moving exactly as commanded at no cost."""
+        """At most 2.5 a second: 1 for staying up, and the rest for moving as commanded."""
         forward, left, turn = self.command.tolist()
         x, y, z = self.velocity.tolist()
         roll, pitch, yaw = self.gyro.tolist()
@@ -110,17 +110,17 @@ class Quadruped(gymnasium.Env):
         tracking = math.exp(-4 * ((x - forward) ** 2 + (y - left) ** 2))
         tracking += 0.5 * math.exp(-4 * (yaw - turn) ** 2)
         cost = z**2 + 0.05 * (roll**2 + pitch**2) + 5 * (1 - self.up[2] ** 2)
-        cost += 2e-4 * torques.dot(torques) + 0.1 * change.dot(change)
+        cost += 1e-4 * torques.dot(torques) + 0.1 * change.dot(change)
         cost += 0.1 * self.angles.dot(self.angles)
         # A foot that moves close to the ground would trip on a real floor.
         for height, (dx, dy) in zip(
             self.foot_heights.tolist(), self.foot_speeds.tolist(), strict=True
         ):
-            cost += 0.1 * (dx**2 + dy**2) * min(math.exp((FOOT_RADIUS - height) / 0.02), 1)
+            cost += 0.05 * (dx**2 + dy**2) * min(math.exp((FOOT_RADIUS - height) / 0.02), 1)
         if not (forward or left or turn):
             cost += 0.1 * math.sqrt(self.speeds.dot(self.speeds))
         # Never negative, or falling over would be a way to escape the costs.
-        return self.dt * max(float(tracking - cost), 0.0)
+        return self.dt * max(float(1 + tracking - cost), 0.0)
 
     def observe(self):
         sensors = np.concatenate([self.gyro, -self.up, self.angles, self.speeds])

@@ -16,7 +16,7 @@
   <default>
     <joint axis="0 1 0" range="-1 1" armature="0.01" damping="0.1"/>
     <geom type="capsule" rgba="0.2 0.4 0.7 1" contype="0" conaffinity="0"/>
-    <position kp="40" kv="0.8" ctrlrange="-0.5 0.5" forcerange="-24 24"/>
+    <position kp="60" kv="2" ctrlrange="-0.5 0.5" forcerange="-24 24"/>
     <default class="roll">
       <joint axis="1 0 0" range="-0.8 0.8"/>
     </default>
