@@ -8,16 +8,19 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .errors import InputError
+from .errors import Error, InputError
 from .spec import Spec
+
+FLOAT32 = np.dtype("<f4")
 
 
 class StepInfo(NamedTuple):
     """What came with the latest action."""
 
     digest: str | None = None  # of the model that gave it; None for a fallback
-    unfamiliar: Sequence[int] = ()  # rows whose observation lay far outside what training saw
+    unfamiliar: Sequence[int] = ()  # rows whose observation lay well outside what training saw
     fallback: bool = False
+    unfamiliar_names: Sequence[str] = ()  # of the values that did, in any of those rows
 
 
 class Actor(ABC):
@@ -27,7 +30,8 @@ class Actor(ABC):
     digest: str | None = None  # of the ONNX file; a run folder has none
     # Of a policy with state: `[batch, size]`, or None until an episode's first step.
     state: np.ndarray | None = None
-    _start: np.ndarray | None = None  # the state that the next episode begins with, if not zeros
+    # The rows and start states given to `reset`, until a step shows the size of the batch.
+    _resets: tuple[tuple[Any, np.ndarray | None], ...] = ()
     misses = 0  # steps that got no action in time; always 0 for a local policy
 
     @property
@@ -48,6 +52,12 @@ class Actor(ABC):
     def act_rows(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         """Return finite float32 actions `[batch, branches]` for flat observations, or raise."""
 
+    def act_rows_with_rewards(
+        self, observations: np.ndarray, masks: np.ndarray | None, rewards: np.ndarray
+    ) -> np.ndarray:
+        """`act_rows`. Only a client has a use for the last step's rewards."""
+        return self.act_rows(observations, masks)
+
     def reset(self, action: Any = None, rows: Any = None) -> None:
         """Begin an episode. A policy without state ignores this.
 
@@ -59,32 +69,41 @@ class Actor(ABC):
         if not (rules := self.spec.state_rules):
             return
         start = None if action is None else rules.start(self._flat_actions(action))
-        if rows is None or self.state is None:
-            self.state, self._start = None, start
-            return
-        state = self.state.copy()
-        try:
-            state[rows] = 0 if start is None else start[rows] if len(start) == len(state) else start
-        except (IndexError, ValueError):
-            raise InputError(
-                f"the rows or their actions do not fit a batch of {len(state)}"
-            ) from None
-        self.state = state
+        if rows is None:
+            self.state, self._resets = None, ((None, start),)
+        elif self.state is None:
+            self._resets += ((np.array(rows), start),)
+        else:
+            self.state = _restarted(self.state, rows, start)
 
     def state_for(self, rows: int) -> np.ndarray | None:
         """The state to send with a step of this many rows, or None for a policy without one."""
         if not (size := self.spec.state_size):
             return None
-        state = self.state
-        if state is None:
-            state = np.zeros((1, size), np.float32) if self._start is None else self._start
-            state = state.repeat(rows, 0) if len(state) == 1 else state
-        if len(state) != rows:
+        if (state := self.state) is None:
+            state = np.zeros((rows, size), np.float32)
+            for restarted, start in self._resets:
+                state = _restarted(state, restarted, start)
+            self.state, self._resets = state, ()
+        if state.shape == (rows, size) and state.dtype == FLOAT32:
+            return state
+        if state.shape[1:] == (size,) and len(state) != rows:
             raise InputError(
                 f"the policy holds the state of {len(state)} episodes, and this step has {rows} "
                 "observations: call reset() before you change the size of the batch"
             )
-        return state
+        raise InputError(
+            f"the state is {state.dtype} {list(state.shape)}, expected float32 {[rows, size]}"
+        )
+
+    def advance(self, state: np.ndarray, next_state: np.ndarray) -> None:
+        """Move on from the `state` that a step began with, unless something else already has."""
+        if self.state is not state:
+            raise Error(
+                "another step or reset() changed the policy's state during this step: a policy "
+                "with state drives one robot, so give each thread its own, or use act_batch"
+            )
+        self.state = next_state
 
     def _flat_actions(self, actions: Any) -> np.ndarray:
         layout = self.spec.action
@@ -99,27 +118,39 @@ class Actor(ABC):
             raise InputError(f"{layout.label(place)} is outside the action space: clip it first")
         return rows
 
-    def act(self, observation: Any, mask: Any = None) -> Any:
-        """The joint action for one observation."""
+    def act(self, observation: Any, mask: Any = None, *, reward: Any = None) -> Any:
+        """The joint action for one observation.
+
+        `reward` is the last step's, for a server that records. It changes no action.
+        """
         spec = self.spec
-        row = spec.observation.flatten(observation)
-        flat_mask = spec.separate_mask(mask, row)
-        actions = self.act_rows(row[None], None if flat_mask is None else flat_mask[None])
+        layout = spec.layout_of(observation) if spec.observation_names else spec.observation
+        row = layout.flatten(observation)
+        flat_mask = spec.separate_mask(mask, row) if mask is not None or spec.masked else None
+        masks = None if flat_mask is None else flat_mask[None]
+        if reward is None:
+            actions = self.act_rows(row[None], masks)
+        else:
+            actions = self.act_rows_with_rewards(row[None], masks, _rewards(reward, 1))
         return spec.action.unflatten(actions[0])
 
-    def act_batch(self, observations: Any, mask: Any = None) -> Any:
+    def act_batch(self, observations: Any, mask: Any = None, *, reward: Any = None) -> Any:
         """The actions for a list of observations, or for arrays stacked along a first axis.
 
         Plain actions come back as one array. Dict and Tuple actions come back in the form in
         which the observations came: a list for a list, stacked arrays for stacked arrays.
         """
         spec = self.spec
-        rows = spec.observation.flatten_batch(observations)
-        if len(rows):
+        layout = spec.layout_of(observations)
+        rows = layout.flatten_batch(observations)
+        if not len(rows):
+            actions = np.empty((0, spec.action.size), np.float32)
+        elif reward is None:
             actions = self.act_rows(rows, spec.separate_mask(mask, rows, (len(rows),)))
         else:
-            actions = np.empty((0, spec.action.size), np.float32)
-        if spec.observation.is_stacked(observations):
+            masks = spec.separate_mask(mask, rows, (len(rows),))
+            actions = self.act_rows_with_rewards(rows, masks, _rewards(reward, len(rows)))
+        if layout.is_stacked(observations):
             return spec.action.unflatten(actions)
         return spec.action.unflatten_each(actions)
 
@@ -131,6 +162,37 @@ class Actor(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def row_indices(rows: Any, count: int) -> np.ndarray:
+    """The rows that `reset` was given, as indices into a batch of `count`."""
+    try:
+        return np.arange(count)[np.atleast_1d(rows).tolist()].ravel()
+    except (IndexError, ValueError):
+        raise InputError(f"the rows to reset do not fit a batch of {count}") from None
+
+
+def _restarted(state: np.ndarray, rows: Any, start: np.ndarray | None) -> np.ndarray:
+    """A copy of `state` in which `rows`, or else all rows, begin from `start`, or else zeros."""
+    chosen = np.arange(len(state)) if rows is None else row_indices(rows, len(state))
+    state = state.copy()
+    if start is None:
+        state[chosen] = 0
+    elif len(start) in (len(state), len(chosen), 1):
+        state[chosen] = start[chosen] if len(start) == len(state) else start
+    else:
+        raise InputError(f"reset() got {len(start)} actions for a batch of {len(state)}")
+    return state
+
+
+def _rewards(reward: Any, rows: int) -> np.ndarray:
+    try:
+        rewards = np.asarray(reward, "<f8")
+    except (TypeError, ValueError):
+        raise InputError(f"a reward must be a number, not {reward!r:.100}") from None
+    if rewards.size != rows:
+        raise InputError(f"{rewards.size} rewards came for {rows} observations")
+    return rewards
 
 
 def any_true(flags: np.ndarray) -> bool:

@@ -111,6 +111,14 @@ class Layout:
         return tuple(slice(end - f.size, end) for f, end in zip(self.fields, ends, strict=True))
 
     @cached_property
+    def field_names(self) -> tuple[str, ...]:
+        """What a request calls each field: its path joined by "/", such as `arm/angles`."""
+        names = tuple("/".join(map(str, f.path)) if f.path else self.name for f in self.fields)
+        if len(set(names)) < len(names):  # a key has a "/" of its own
+            return tuple(name_of(self.name, field.path) for field in self.fields)
+        return names
+
+    @cached_property
     def _tree(self) -> Any:
         """The nesting of the space, with a field's number at each leaf."""
         return _nest(list(enumerate(field.path for field in self.fields)))

@@ -1,6 +1,6 @@
 """The contract that travels from the environment, through the run and the file, to the client."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
@@ -71,6 +71,31 @@ class Spec:
         names = self.observation_names
         return names[index] if names else self.observation.label(index)
 
+    def layout_of(self, observation: Any) -> Layout:
+        """The layout that reads an observation or a batch, which may be given by its names."""
+        first = observation[0] if isinstance(observation, list) and observation else observation
+        if self.observation_names and isinstance(first, Mapping):
+            return self.layout_with(first.keys())
+        return self.observation
+
+    def layout_with(self, keys: Set[Any]) -> Layout:
+        """The observation's own layout, or that of its names if `keys` are more like those."""
+        layout, names = self.observation, self.observation_names
+        if not names or layout.is_image:
+            return layout
+        own = len(keys & self._own_keys)
+        return layout if own and own >= len(keys & set(names)) else self._named_layout
+
+    @cached_property
+    def _own_keys(self) -> set[str | int]:
+        layout = self.observation
+        return {*layout.field_names, *(leaf.path[0] for leaf in layout.fields if leaf.path)}
+
+    @cached_property
+    def _named_layout(self) -> Layout:
+        leaves = (Field((name,), "box", (), "float32") for name in self.observation_names or ())
+        return replace(self.observation, fields=tuple(leaves))
+
     @cached_property
     def bin_counts(self) -> tuple[int, ...]:
         return tuple(map(len, self.bins or ()))
@@ -110,7 +135,7 @@ class Spec:
 
     def accepts(self, contract: str) -> bool:
         """Whether this policy can stand in for the one that gave a client `contract`."""
-        return contract in self._known_contracts or not differences(contract, self._terms)
+        return contract in self.known_contracts or not differences(contract, self._terms)
 
     def conflicts(self, other: "Spec") -> list[str]:
         """The terms that keep one of two policies from standing in for the other."""
@@ -129,7 +154,7 @@ class Spec:
         return contract_of(terms)
 
     @cached_property
-    def _known_contracts(self) -> set[str]:
+    def known_contracts(self) -> set[str]:
         """Clients of version 1 compute its hash, maybe from a policy that lacked some terms."""
         lacking = [(), ["joint names"], ["control period"], ["joint names", "control period"]]
         return {self._terms, *map(self._version_1_hash, [] if self.state else lacking)}
@@ -154,6 +179,15 @@ class Spec:
             raise InputError(f"this policy reads its mask from observation[{MASK_KEY!r}] alone")
         if given and not self.masked:
             raise InputError("this policy was trained without action masks and cannot honour one")
+
+    def check_state_given(self, given: bool) -> None:
+        if self.state and not given:
+            raise InputError(
+                "this policy has state, and the request has none: send the `next_state` of the "
+                "last reply as `state`, or begin an episode with a state of zeros"
+            )
+        if given and not self.state:
+            raise InputError("this policy has no state, and the request has one")
 
     def flatten_mask(self, mask: Any, batch: tuple[int, ...] = ()) -> np.ndarray | None:
         """Flags as bool `[*batch, total bins]`, from any form that masks.py reads."""
@@ -192,10 +226,8 @@ class Spec:
         """One flat mask as each branch's flags."""
         return np.split(mask, np.cumsum(self.bin_counts)[:-1])
 
-    def fault(
-        self, observation: np.ndarray, mask: np.ndarray | None, state: np.ndarray | None = None
-    ) -> str:
-        """Why one flat observation and its mask have no action."""
+    def observation_fault(self, observation: np.ndarray) -> str | None:
+        """Why one flat observation has no action, or None if nothing is wrong with it."""
         values = observation.ravel()
         if (bad := np.flatnonzero(~np.isfinite(values))).size:
             label = self.observation_label(bad[0])
@@ -207,12 +239,22 @@ class Spec:
                         f"{self.observation_label(index)} is {values[index]:g}, "
                         f"expected a whole number from {low:.0f} to {high:.0f}"
                     )
-        if (mask := self.masks_for(values, mask)) is not None:
+        return None
+
+    def fault(
+        self, observation: np.ndarray, mask: np.ndarray | None, state: np.ndarray | None = None
+    ) -> str:
+        """Why one flat observation, with its mask and its state, has no action."""
+        if fault := self.observation_fault(observation):
+            return fault
+        if (mask := self.masks_for(observation.ravel(), mask)) is not None:
             for branch, flags in enumerate(self.split_mask(mask)):
                 if not flags.any():
                     return f"the mask forbids every bin of {self.action.label(branch)}"
         if state is not None and not np.isfinite(state).all():
             return "the state holds a value that is not finite: begin a new episode with reset()"
+        if state is not None:
+            return "the state is not this policy's, or the network's values are not finite"
         return "the network's values for this observation are not finite"
 
     def to_dict(self) -> dict[str, Any]:

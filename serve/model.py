@@ -24,7 +24,11 @@ ACTION_TOLERANCE = 1e-4  # of a branch's range; rounding differs between process
 # its activations take many times its own memory, and onnxruntime keeps the most that it has used.
 CHUNK_BYTES, CHUNK_ROWS = 2**19, 1024
 TIMED_ROWS = 64
-Inference = tuple[list[np.ndarray], list[int]]  # the graph's outputs, and the unfamiliar rows
+# A value is unfamiliar if it lies outside its range in training by this share of that range.
+FAMILIAR_MARGIN = 0.25
+Inputs = tuple[np.ndarray, np.ndarray | None, np.ndarray | None]  # observations, masks and state
+# The graph's outputs, the unfamiliar rows, and the names of their unfamiliar values.
+Inference = tuple[list[np.ndarray], list[int], list[str]]
 
 
 def load(path: str | os.PathLike[str]) -> "Model":
@@ -76,7 +80,9 @@ class Model(Actor):
         metadata = self._session.get_modelmeta().custom_metadata_map
         self.spec = Spec.from_dict(json.loads(metadata[SPEC_KEY]))
         self.outputs = [output.name for output in self._session.get_outputs()]
+        self._step_outputs = [name for name in self.outputs if name != "indices"]
         self._familiar = _familiar_range(self.spec)
+        self._labels = list(map(self.spec.observation_label, range(len(self.spec.seen_low))))
         layout = self.spec.observation
         row_bytes = layout.size * layout.row_dtype.itemsize
         self._chunk_rows = max(1, min(CHUNK_BYTES // row_bytes, CHUNK_ROWS))
@@ -92,33 +98,43 @@ class Model(Actor):
         seconds = []
         for _ in range(3):  # the first run also allocates
             start = thread_time()
-            self._run(observations, masks, state)
+            self._run(self.outputs, observations, masks, state)
             seconds.append(thread_time() - start)
         return min(seconds) / rows
 
     def infer(
-        self, observations: np.ndarray, masks: np.ndarray | None, state: np.ndarray | None = None
+        self,
+        observations: np.ndarray,
+        masks: np.ndarray | None,
+        state: np.ndarray | None = None,
+        indices: bool = False,
     ) -> Inference:
-        """The graph's outputs, `action` first, and the rows far outside what training saw."""
-        outputs = self._run(observations, masks, state)
+        """Run the graph. `action` is its first output, and any `next_state` its last."""
+        names = self.outputs if indices else self._step_outputs
+        outputs = self._run(names, observations, masks, state)
         refuse_nan(self.spec, outputs[0], observations, masks, state)
         if self._familiar is not None:
             low, high = self._familiar
             outside = (observations < low) | (observations > high)
             if any_true(outside):
-                return outputs, np.flatnonzero(outside.any(axis=1)).tolist()
-        return outputs, []
+                rows, columns = (np.flatnonzero(outside.any(axis)).tolist() for axis in (1, 0))
+                return outputs, rows, [self._labels[column] for column in columns]
+        return outputs, [], []
 
     def act_rows(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         state = self.state_for(len(observations))
-        outputs, unfamiliar = self.infer(observations, masks, state)
+        outputs, unfamiliar, names = self.infer(observations, masks, state)
         if state is not None:
-            self.state = outputs[-1]
-        self.last = StepInfo(self.digest, unfamiliar)
+            self.advance(state, outputs[-1])
+        self.last = StepInfo(self.digest, unfamiliar, False, names)
         return outputs[0]
 
     def _run(
-        self, observations: np.ndarray, masks: np.ndarray | None, state: np.ndarray | None
+        self,
+        names: list[str],
+        observations: np.ndarray,
+        masks: np.ndarray | None,
+        state: np.ndarray | None,
     ) -> list[np.ndarray]:
         inputs = {"observation": observations}
         if masks is not None:
@@ -126,9 +142,9 @@ class Model(Actor):
         if state is not None:
             inputs["state"] = state
         if len(observations) <= (rows := self._chunk_rows):
-            return self._session.run(self.outputs, inputs)
+            return self._session.run(names, inputs)
         chunks = [
-            self._session.run(self.outputs, {name: x[i : i + rows] for name, x in inputs.items()})
+            self._session.run(names, {name: x[i : i + rows] for name, x in inputs.items()})
             for i in range(0, len(observations), rows)
         ]
         return [np.concatenate(output) for output in zip(*chunks, strict=True)]
@@ -148,11 +164,12 @@ class Model(Actor):
 
 
 def _familiar_range(spec: Spec) -> tuple[np.ndarray, np.ndarray] | None:
-    """The range of each value in training, widened on both sides by its own width."""
+    """The range of each value in training, widened on both sides by a margin."""
     if not spec.seen_low:
         return None
     low, high = np.array([spec.seen_low]), np.array([spec.seen_high])
-    margin = high - low + 1e-6 * np.abs(high)  # rounding must not make a constant unfamiliar
+    rounding = 1e-6 * np.abs(high)  # which must not make a constant unfamiliar
+    margin = FAMILIAR_MARGIN * (high - low) + rounding
     most = np.finfo(np.float32).max
     bounds = np.clip([low - margin, high + margin], -most, most).astype(np.float32)
     return bounds[0], bounds[1]

@@ -22,7 +22,7 @@ class Fallback:
         """The action for a missed step. If the mask forbids it, the miss is raised after all."""
         action = self._function(observation)
         row = self._flatten(action)
-        seen = self._spec.observation.flatten(observation)
+        seen = self._spec.layout_of(observation).flatten(observation)
         flat_mask = self._spec.masks_for(seen, self._spec.separate_mask(mask, seen))
         if flat_mask is not None:
             branches = zip(self._spec.bins or (), self._spec.split_mask(flat_mask), strict=True)
@@ -35,6 +35,17 @@ class Fallback:
                         f"{miss}, and the mask forbids the fallback's {label} = {row[branch]:g}"
                     )
         return action
+
+    def next_state(self, observation: Any, action: Any, state: np.ndarray) -> np.ndarray:
+        """The state after a step on which `action` was applied in place of the policy's."""
+        rules = self._spec.state_rules
+        assert rules
+        seen = self._spec.layout_of(observation).flatten(observation)[None]
+        # In the history, a bad observation would make the server refuse every later step.
+        if rules.past_observations and (fault := self._spec.observation_fault(seen)):
+            raise InputError(fault)
+        applied = self._flatten(action)[None].copy()  # the caller keeps `action`
+        return rules.next_state(seen, rules.memory(seen, state), applied)
 
     def _flatten(self, action: Any) -> np.ndarray:
         layout = self._spec.action

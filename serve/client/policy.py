@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bdq.actor import Actor, StepInfo, any_true
+from bdq.actor import FLOAT32, Actor, StepInfo, any_true
 from bdq.errors import DeadlineError, Error, InputError, LimitError, UnavailableError
 from bdq.protos.policy_pb2 import ActReply, SpecReply
 from bdq.serve.wire import check_limit, error_of
@@ -18,12 +18,12 @@ from bdq.spec import Spec
 
 from .dialer import Dialer, File
 from .encoding import encode_request
+from .episodes import EpisodeTracker
 from .fallback import Fallback
 from .sockets import check_timeout
 from .transport import Transport
 
 KEEPALIVE_SECONDS = 1.0
-FLOAT32 = np.dtype("<f4")
 
 
 def connect(
@@ -63,7 +63,10 @@ def connect(
 
 
 class Client(Actor):
-    """A served policy. Threads may share it, and their steps then run one at a time."""
+    """A served policy. Threads may share it, and their steps then run one at a time.
+
+    It holds the policy's state, and moves that on only with an action that it returns.
+    """
 
     def __init__(
         self, transport: Transport, spec_reply: SpecReply, model: str, timeout: float, fallback: Any
@@ -74,7 +77,7 @@ class Client(Actor):
         self.digest = spec_reply.digest  # of the model that answered last
         self.spec = Spec.from_dict(json.loads(spec_reply.spec_json))
         self._transport = transport
-        self._contract = spec_reply.contract
+        self._episodes = EpisodeTracker(model, spec_reply.contract)
         self._max_rows, self._max_bytes = spec_reply.max_batch, spec_reply.max_message_bytes
         self._fallback = None if fallback is None else Fallback(fallback, self.spec)
         self._sequence = 0
@@ -97,22 +100,32 @@ class Client(Actor):
     def timeout(self, seconds: float) -> None:
         self._timeout = check_timeout("timeout", seconds)
 
-    def act(self, observation: Any, mask: Any = None) -> Any:
+    def reset(self, action: Any = None, rows: Any = None) -> None:
+        super().reset(action, rows)
+        self._episodes.reset(rows)
+
+    def act(self, observation: Any, mask: Any = None, *, reward: Any = None) -> Any:
         try:
-            return super().act(observation, mask)
+            return Actor.act(self, observation, mask, reward=reward)
         except (UnavailableError, LimitError) as miss:
+            self._episodes.missed()
             if self._fallback is None:
                 raise
             action = self._fallback.action(observation, mask, miss)
+        if (state := self.state_for(1)) is not None:
+            self.advance(state, self._fallback.next_state(observation, action, state))
         self.last = StepInfo(fallback=True)
         return action
 
-    def act_rows(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+    def act_rows(
+        self, observations: np.ndarray, masks: np.ndarray | None, rewards: np.ndarray | None = None
+    ) -> np.ndarray:
         timeout = self._timeout
         deadline = monotonic() + timeout
         if os.getpid() != self._pid:
             raise Error("a connection does not survive a fork: call bdq.connect in this process")
         check_limit(len(observations), self._max_rows, "rows")
+        state = self.state_for(len(observations))  # before the lock, so that `advance` sees a race
         # Ctrl-C can be raised just as `acquire` returns, so that call is inside the `try`.
         try:
             if not self._lock.acquire(timeout=timeout) or self._in_step:
@@ -122,7 +135,7 @@ class Client(Actor):
                 self._in_step = True
                 if self._closed:
                     raise Error("the connection is closed")
-                return self._step(observations, masks, deadline)
+                return self._step(observations, masks, state, rewards, deadline)
             finally:
                 self._in_step = False
         finally:
@@ -130,6 +143,8 @@ class Client(Actor):
                 self._lock.release()
             except RuntimeError:
                 pass  # this thread never got it
+
+    act_rows_with_rewards = act_rows
 
     def close(self) -> None:
         """Close the connection. A signal handler may call this, even in the middle of a step."""
@@ -142,14 +157,22 @@ class Client(Actor):
                 self._transport.close()
 
     def _step(
-        self, observations: np.ndarray, masks: np.ndarray | None, deadline: float
+        self,
+        observations: np.ndarray,
+        masks: np.ndarray | None,
+        state: np.ndarray | None,
+        rewards: np.ndarray | None,
+        deadline: float,
     ) -> np.ndarray:
-        self._sequence += 1
-        message = encode_request(self._sequence, self.model, self._contract, observations, masks)
+        self._sequence = sequence = self._sequence + 1
+        header = self._episodes.header(sequence, len(observations))
+        message = encode_request(header, sequence, observations, masks, state, rewards)
         check_limit(len(message), self._max_bytes, "bytes")
         try:
             reply = self._transport.exchange(message, deadline)
             actions = self._actions_of(reply, len(observations))
+            if state is not None and len(next_state := reply.raw_next_state) != state.nbytes:
+                raise UnavailableError(f"the reply from {self.address} has no state that fits")
         except InputError:
             raise  # the server answered this very request, so the stream is still usable
         except TimeoutError as error:
@@ -165,8 +188,12 @@ class Client(Actor):
         except BaseException:  # Ctrl-C can leave a message half sent or half read
             self._transport.close()
             raise
-        self.digest = reply.digest
-        self.last = StepInfo(self.digest, reply.unfamiliar[:])
+        if state is not None:
+            self.advance(state, np.ndarray(state.shape, FLOAT32, next_state))
+        self._episodes.answered(sequence)
+        self.digest, unfamiliar = reply.digest, reply.unfamiliar[:]
+        names = reply.unfamiliar_names[:] if unfamiliar else []
+        self.last = StepInfo(self.digest, unfamiliar, False, names)
         return actions
 
     def _actions_of(self, reply: ActReply, rows: int) -> np.ndarray:

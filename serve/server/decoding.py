@@ -1,12 +1,16 @@
 """From the bytes of a request to messages and arrays, with an InputError for any misfit."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 from google.protobuf.message import DecodeError, Message
 
-from bdq.errors import InputError
+from bdq.errors import InputError, suggestion
+from bdq.layout import Field
+from bdq.spec import Spec
 
 M = TypeVar("M", bound=Message)
 
@@ -38,3 +42,30 @@ def read_rows(name: str, typed: Any, raw: bytes, dtype: np.dtype, shape: tuple) 
         if not ((values >= 0) & (values <= most) & (values == values.round())).all():
             raise InputError(f"the {name} must hold whole numbers from 0 to {most}")
     return values.astype(dtype, copy=False).reshape(shape)
+
+
+def match_names(spec: Spec, names: Sequence[str]) -> list[tuple[int, Field]]:
+    """For each part of the observation, in order: the place of its name in `names`, and its field.
+
+    The names are those of the observation's fields, or its `observation_names`.
+    """
+    places = {name: place for place, name in enumerate(names)}
+    layout = spec.layout_with(places.keys())
+    known = layout.field_names
+    if len(places) < len(names):
+        repeated = Counter(names).most_common(1)[0][0]
+        raise InputError(f"the observation has the name {repeated[:100]!r} more than once")
+    for name in sorted(places.keys() - known):
+        if name.split("/")[0] not in layout.optional and name not in layout.optional:
+            name = name[:100]
+            raise InputError(f"the observation has no part named {name!r}{suggestion(name, known)}")
+    if missing := [name for name in known if name not in places]:
+        raise InputError(f"the observation lacks {', '.join(map(repr, missing)):.1000}")
+    return [(places[name], field) for name, field in zip(known, layout.fields, strict=True)]
+
+
+def join_parts(spec: Spec, parts: list[np.ndarray]) -> np.ndarray:
+    """The parts that `match_names` put in order, each `[rows, ...]`, as flat observations."""
+    rows = len(parts[0])
+    flat = np.hstack([part.reshape(rows, -1) for part in parts])
+    return flat.reshape(rows, *spec.observation.row_shape)

@@ -1,16 +1,16 @@
-"""What every protocol shares: the models, the limits, the open streams and the metrics."""
+"""What every protocol shares: the models, the limits, the streams, metrics and recorder."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import grpc
-import numpy as np
 
 from bdq.errors import Error, LimitError, UnavailableError
-from bdq.serve.model import Inference, Model
+from bdq.protos.policy_pb2 import ActRequest
+from bdq.serve.model import Inference, Inputs, Model
 from bdq.serve.wire import code_of
 
 from .budget import ByteBudget
@@ -18,6 +18,9 @@ from .metrics import Metrics
 from .models import ModelRepository
 from .scheduler import Scheduler
 from .settings import ServerSettings
+
+if TYPE_CHECKING:
+    from .recorder import Recorder
 
 log = logging.getLogger(__name__)
 Answer = Callable[[bytes], Awaitable[bytes]]  # from a serialised request to its serialised reply
@@ -30,17 +33,27 @@ class Engine:
         self.metrics = metrics
         self.repository = ModelRepository(settings.models, metrics.reloaded)
         self.budget = ByteBudget(settings.max_bytes_in_flight)
+        self.recorder: Recorder | None = None
         self.draining = False
         self._scheduler = Scheduler()
         self._streams: set[asyncio.Task] = set()
         self._between_steps: set[asyncio.Task] = set()
 
     async def infer(
-        self, name: str, model: Model, observations: np.ndarray, masks: np.ndarray | None, via: str
+        self,
+        name: str,
+        model: Model,
+        inputs: Inputs,
+        via: str,
+        request: ActRequest,
+        indices: bool = False,
     ) -> Inference:
+        """`request` is read only for what a recording holds beside the arrays."""
         start = perf_counter()
-        result = await self._scheduler.infer(model, observations, masks)
-        self.metrics.answered(name, via, perf_counter() - start, len(observations), len(result[1]))
+        result = await self._scheduler.infer(model, inputs, indices)
+        self.metrics.answered(name, via, perf_counter() - start, len(inputs[0]), len(result[1]))
+        if self.recorder:
+            self.recorder.add(name, model, request, inputs, result[0][0])
         return result
 
     def refusal(self, error: Exception, via: str) -> tuple[grpc.StatusCode, str]:

@@ -35,6 +35,9 @@ class Metrics:
     def reloaded(self, model: str, result: str) -> None:
         pass
 
+    def dropped(self, rows: int) -> None:
+        pass
+
 
 class PrometheusMetrics(Metrics):
     """Every series exists from the start, because an alert on an increase misses a first value."""
@@ -46,7 +49,7 @@ class PrometheusMetrics(Metrics):
             "bdq_request_seconds", "Time to run a request", ["model", "via"], buckets=BUCKETS
         )
         rows = Counter("bdq_actions", "Joint actions given", ["model"])
-        unfamiliar = Counter("bdq_unfamiliar", "Observations far outside training", ["model"])
+        unfamiliar = Counter("bdq_unfamiliar", "Observations well outside training", ["model"])
         self._series = {  # looking labels up at each step would cost more than counting
             (model, via): (seconds.labels(model, via), rows.labels(model), unfamiliar.labels(model))
             for model, via in product(models, VIAS)
@@ -54,6 +57,7 @@ class PrometheusMetrics(Metrics):
         self._refusals = Counter("bdq_refusals", "Requests and streams refused", ["via", "code"])
         self._streams = Gauge("bdq_streams", "Open streams", multiprocess_mode="sum")
         self._reloads = Counter("bdq_reloads", "Attempts to reload", ["model", "result"])
+        self._dropped = Counter("bdq_recorder_dropped", "Actions that were not recorded")
         for via, code in product(VIAS, CODES):
             self._refusals.labels(via, code)
         for model, result in product(models, ("loaded", "refused")):
@@ -74,6 +78,9 @@ class PrometheusMetrics(Metrics):
 
     def reloaded(self, model: str, result: str) -> None:
         self._reloads.labels(model, result).inc()
+
+    def dropped(self, rows: int) -> None:
+        self._dropped.inc(rows)
 
 
 def start_metrics_server(address: str) -> None:

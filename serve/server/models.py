@@ -11,6 +11,8 @@ from bdq.errors import ContractError, Error
 from bdq.serve.model import Model, load
 from bdq.serve.wire import UnknownModelError
 
+from .lineage import Lineage
+
 log = logging.getLogger(__name__)
 WATCH_SECONDS = 0.5
 MAX_RETRY_SECONDS = 4.0
@@ -29,6 +31,7 @@ class ModelRepository:
         self._paths = {path.stem: path for path in paths}
         self._versions = {name: _file_version(path) for name, path in self._paths.items()}
         self.models = {name: _load_and_time(path) for name, path in self._paths.items()}
+        self.lineages = {name: Lineage(model.spec) for name, model in self.models.items()}
         self._retries: dict[str, Retry] = {}
         self._on_reload = on_reload
         self._reloading = asyncio.Lock()
@@ -63,7 +66,7 @@ class ModelRepository:
             self._retries.pop(name, None)
             try:
                 new = await asyncio.to_thread(_load_and_time, path)
-                _check_same_contract(new, old)
+                self.lineages[name].add(new.spec)
             except Exception as error:  # whatever it is, the old model goes on serving
                 # Only another contract is sure to last. A lack of file descriptors or of memory
                 # passes, and so can a bad read from a network disk.
@@ -85,11 +88,6 @@ def _load_and_time(path: Path) -> Model:
     # This also measures the cost now, so that no request waits for that.
     log.debug("%s takes %.1f us a row", path, model.seconds_per_row * 1e6)
     return model
-
-
-def _check_same_contract(new: Model, old: Model) -> None:
-    if changed := new.spec.conflicts(old.spec):
-        raise ContractError(f"the new file changes the contract ({', '.join(changed)})")
 
 
 def _file_version(path: Path) -> tuple[int, int, int] | None:

@@ -1,5 +1,6 @@
 """The Open Inference Protocol, with the extensions of Triton that tritonclient needs."""
 
+import json
 from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any
@@ -10,10 +11,11 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from bdq import __version__
 from bdq.errors import InputError
-from bdq.serve.model import Model
+from bdq.protos.policy_pb2 import ActRequest
+from bdq.serve.model import Inputs, Model
 from bdq.serve.wire import UnknownModelError, check_limit
 
-from .decoding import parse, read_rows
+from .decoding import join_parts, match_names, parse, read_rows
 from .engine import Engine
 from .handlers import Handlers
 
@@ -27,7 +29,11 @@ INPUT_TYPES: dict[str, tuple[np.dtype, str]] = {
     "UINT8": (np.dtype("u1"), "uint_contents"),
     "BOOL": (np.dtype(bool), "bool_contents"),
 }
-OUTPUT_TYPES = {"action": "FP32", "indices": "INT64"}
+OUTPUT_TYPES = {"action": "FP32", "indices": "INT64", "next_state": "FP32"}
+# In place of `observation`, each of its parts can be a tensor whose name begins with this. Without
+# it, a Dict key such as "state" would be taken for the input of that name.
+PART_PREFIX = "observation/"
+NO_CLIENT = ActRequest()  # this protocol's steps are recorded without a client or a reward
 # Tensor parameters that change what a tensor means. To ignore one would give a wrong result.
 UNSUPPORTED = {"classification": "class_count", "shared_memory_region": "shared memory"}
 
@@ -103,7 +109,7 @@ class OpenInferenceService:
     async def _model_config(self, data: bytes) -> bytes:
         wanted = parse(MESSAGES["ModelId"], data)
         name, model = self._find(wanted.name, wanted.version)
-        outputs = {key: (OUTPUT_TYPES[key], (model.spec.action.size,)) for key in model.outputs}
+        outputs = {key: (OUTPUT_TYPES[key], (_width(key, model),)) for key in model.outputs}
         config = {
             "name": name,
             "platform": PLATFORM,
@@ -142,22 +148,33 @@ class OpenInferenceService:
         wanted = [output.name for output in request.outputs] or model.outputs
         if len(set(wanted) & set(model.outputs)) != len(wanted):
             raise InputError(f"ask for each output once at most, from {model.outputs}")
-        arrays = self._read_inputs(request, model)
-        outputs, unfamiliar = await self._engine.infer(
-            name, model, arrays["observation"], arrays.get("mask"), VIA
+        inputs = self._read_inputs(request, name, model)
+        outputs, unfamiliar, names = await self._engine.infer(
+            name, model, inputs, VIA, NO_CLIENT, indices=True
         )
         reply.model_name, reply.model_version = name, VERSION
         reply.parameters["digest"].string_param = model.digest
         reply.parameters["unfamiliar"].bool_param = bool(unfamiliar)
+        if unfamiliar:
+            reply.parameters["unfamiliar_names"].string_param = json.dumps(names)
         for output in wanted:
             reply.outputs.add(**_output(output, len(outputs[0]), model))
             reply.raw_output_contents.append(outputs[model.outputs.index(output)].tobytes())
 
-    def _read_inputs(self, request: Any, model: Model) -> dict[str, np.ndarray]:
+    def _read_inputs(self, request: Any, name: str, model: Model) -> Inputs:
         expected = _inputs_of(model)
         names = [tensor.name for tensor in request.inputs]
         model.spec.check_mask_given("mask" in names)
-        if sorted(names) != sorted(expected):
+        model.spec.check_state_given("state" in names)
+        parts, given = [], [x for x in names if x.startswith(PART_PREFIX)]
+        if given:
+            spec = self._engine.repository.lineages[name].named_spec
+            datatype, _ = expected.pop("observation")
+            for place, leaf in match_names(spec, [x.removeprefix(PART_PREFIX) for x in given]):
+                parts.append(given[place])
+                expected[given[place]] = datatype, leaf.shape or (1,)
+        ignored = set(given) - set(parts)  # privileged keys
+        if sorted(x for x in names if x not in ignored) != sorted(expected):
             raise InputError(f"the inputs must be {list(expected)}, not {str(names)[:200]}")
         raws = request.raw_input_contents or [b""] * len(names)
         if len(raws) != len(names):
@@ -165,6 +182,8 @@ class OpenInferenceService:
         rows = request.inputs[0].shape[0] if request.inputs[0].shape else 0
         arrays = {}
         for tensor, raw in zip(request.inputs, raws, strict=True):
+            if tensor.name in ignored:
+                continue
             datatype, row_shape = expected[tensor.name]
             shape = (rows, *row_shape)
             if tensor.datatype != datatype or tuple(tensor.shape) != shape or rows < 1:
@@ -176,7 +195,9 @@ class OpenInferenceService:
             dtype, field = INPUT_TYPES[datatype]
             typed = getattr(tensor.contents, field)
             arrays[tensor.name] = read_rows(tensor.name, typed, raw, dtype, shape)
-        return arrays
+        if parts:
+            arrays["observation"] = join_parts(model.spec, [arrays[part] for part in parts])
+        return arrays["observation"], arrays.get("mask"), arrays.get("state")
 
     def _find(self, name: str, version: str) -> tuple[str, Model]:
         if version not in ("", VERSION):
@@ -189,6 +210,8 @@ def _inputs_of(model: Model) -> dict[str, tuple[str, tuple[int, ...]]]:
     inputs = {"observation": ("UINT8" if layout.is_image else "FP32", layout.row_shape)}
     if model.spec.masked:
         inputs["mask"] = "BOOL", (model.spec.mask_size,)
+    if model.spec.state:
+        inputs["state"] = "FP32", (model.spec.state_size,)
     return inputs
 
 
@@ -200,4 +223,8 @@ def _tensor_configs(tensors: Mapping[str, tuple[str, tuple[int, ...]]]) -> list[
 
 
 def _output(name: str, rows: int, model: Model) -> dict[str, Any]:
-    return {"name": name, "datatype": OUTPUT_TYPES[name], "shape": (rows, model.spec.action.size)}
+    return {"name": name, "datatype": OUTPUT_TYPES[name], "shape": (rows, _width(name, model))}
+
+
+def _width(output: str, model: Model) -> int:
+    return model.spec.state_size if output == "next_state" else model.spec.action.size

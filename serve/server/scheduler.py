@@ -3,10 +3,8 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
-
 from bdq.errors import LimitError
-from bdq.serve.model import Inference, Model
+from bdq.serve.model import Inference, Inputs, Model
 
 # Up to this cost a request runs on the event loop, because a hand-off to a thread would add much
 # to its time. Above it, the request would hold up every control loop.
@@ -23,19 +21,18 @@ class Scheduler:
         self._bulk = ThreadPoolExecutor(1, "bdq-bulk")
         self._bulk_queue = 0
 
-    async def infer(
-        self, model: Model, observations: np.ndarray, masks: np.ndarray | None
-    ) -> Inference:
-        cost = len(observations) * model.seconds_per_row
+    async def infer(self, model: Model, inputs: Inputs, indices: bool = False) -> Inference:
+        rows = len(inputs[0])
+        cost = rows * model.seconds_per_row
         if cost <= INLINE_SECONDS:
-            return model.infer(observations, masks)
+            return model.infer(*inputs, indices)
         loop = asyncio.get_running_loop()
-        if cost <= BULK_SECONDS or len(observations) == 1:
-            return await loop.run_in_executor(self._steps, model.infer, observations, masks)
+        if cost <= BULK_SECONDS or rows == 1:
+            return await loop.run_in_executor(self._steps, model.infer, *inputs, indices)
         if self._bulk_queue >= MAX_BULK_QUEUE:
             raise LimitError(f"the server is busy: {MAX_BULK_QUEUE} large batches are waiting")
         self._bulk_queue += 1
         try:
-            return await loop.run_in_executor(self._bulk, model.infer, observations, masks)
+            return await loop.run_in_executor(self._bulk, model.infer, *inputs, indices)
         finally:
             self._bulk_queue -= 1

@@ -1,17 +1,19 @@
 """The bdq.v1.Policy service: from request messages to arrays, and back."""
 
-import json
 from functools import partial
 from pathlib import Path
 
 import grpc
 import numpy as np
 
-from bdq.errors import ContractError
-from bdq.protos.policy_pb2 import ActReply, ActRequest, Branch, Refusal, SpecReply, SpecRequest
+from bdq.actor import FLOAT32
+from bdq.errors import ContractError, InputError
+from bdq.protos.policy_pb2 import ActReply, ActRequest, Refusal, SpecRequest
 from bdq.serve.wire import check_limit
+from bdq.spec import Spec
 
-from .decoding import parse, read_rows
+from .decoding import join_parts, match_names, parse, read_rows
+from .description import describe
 from .engine import Engine
 from .handlers import Handlers
 from .listeners import Listeners
@@ -62,9 +64,10 @@ class PolicyService:
             reply = ActReply(sequence=request.sequence, server_id=self._server_id)
             return reply.SerializeToString()
         self._engine.budget.reserve(size)
-        name, model = self._engine.repository.find(request.model)
-        spec, layout = model.spec, model.spec.observation
-        if request.contract and not spec.accepts(request.contract):
+        repository = self._engine.repository
+        name, model = repository.find(request.model)
+        spec, layout, lineage = model.spec, model.spec.observation, repository.lineages[name]
+        if (contract := request.contract) and not lineage.accepts(contract):
             raise ContractError(
                 f"the observations or actions of {name!r} have changed since this client "
                 f"connected: its contract is now {spec.contract}"
@@ -72,43 +75,62 @@ class PolicyService:
         rows = request.batch or 1
         check_limit(rows, self._max_batch, "rows")
         raw = request.raw_observation
-        observations = read_rows(
-            "observation", request.observation, raw, layout.row_dtype, (rows, *layout.row_shape)
-        )
-        masks = None
-        spec.check_mask_given(bool(request.raw_mask or request.mask))
-        if spec.masked:
+        if request.named_observation:
+            observations = _read_named(request, lineage.named_spec, rows)
+        else:
+            shape = rows, *layout.row_shape
+            observations = read_rows(
+                "observation", request.observation, raw, layout.row_dtype, shape
+            )
+        masks = state = None
+        if (given := bool(request.raw_mask or request.mask)) or spec.masked:
+            spec.check_mask_given(given)
             masks = read_rows("mask", request.mask, request.raw_mask, BOOL, (rows, spec.mask_size))
-        outputs, unfamiliar = await self._engine.infer(name, model, observations, masks, via)
+        if spec.state or request.raw_state or request.state:
+            state = _read_state(request, spec, rows)
+        if len(request.reward) not in (0, rows) or len(request.continues) not in (0, rows):
+            raise InputError(f"`reward` and `continues` take one value for each of {rows} rows")
+        outputs, unfamiliar, names = await self._engine.infer(
+            name, model, (observations, masks, state), via, request
+        )
         reply = ActReply()  # to set its fields is quicker than to pass them
         reply.sequence, reply.digest = request.sequence, model.digest
         if raw:
             reply.raw_action = outputs[0].tobytes()
+            if state is not None:
+                reply.raw_next_state = outputs[-1].tobytes()
         else:
             reply.action.extend(outputs[0].ravel().tolist())
+            if state is not None:
+                reply.next_state.extend(outputs[-1].ravel().tolist())
         if unfamiliar:
             reply.unfamiliar.extend(unfamiliar)
+            reply.unfamiliar_names.extend(names)
         return reply.SerializeToString()
 
     async def _get_spec(self, data: bytes) -> bytes:
         name, model = self._engine.repository.find(parse(SpecRequest, data).model)
-        spec, settings = model.spec, self._engine.settings
-        low, high = spec.action_bounds
-        branches = [
-            Branch(name=label, low=low[i], high=high[i], bins=spec.bins[i] if spec.bins else ())
-            for i, label in enumerate(spec.branch_names)
-        ]
-        return SpecReply(
-            model=name,
-            digest=model.digest,
-            contract=spec.contract,
-            observation_size=spec.observation.size,
-            branches=branches,
-            mask_size=spec.mask_size,
-            control_period=spec.control_period,
-            spec_json=json.dumps(spec.to_dict()),
-            max_batch=settings.max_batch,
-            max_message_bytes=settings.max_message_bytes,
-            lane=self._lane,
-            server_id=self._server_id,
-        ).SerializeToString()
+        reply, settings = describe(model.spec), self._engine.settings
+        reply.model, reply.digest = name, model.digest
+        reply.max_batch, reply.max_message_bytes = settings.max_batch, settings.max_message_bytes
+        reply.lane, reply.server_id = self._lane, self._server_id
+        return reply.SerializeToString()
+
+
+def _read_named(request: ActRequest, spec: Spec, rows: int) -> np.ndarray:
+    if request.observation or request.raw_observation:
+        raise InputError("the observation came both by name and as one row")
+    given, dtype, parts = request.named_observation, spec.observation.row_dtype, []
+    for place, field in match_names(spec, [part.name for part in given]):
+        label = f"observation's {given[place].name!r}"
+        parts.append(read_rows(label, given[place].values, b"", dtype, (rows, field.size)))
+    return join_parts(spec, parts)
+
+
+def _read_state(request: ActRequest, spec: Spec, rows: int) -> np.ndarray:
+    typed, raw, shape = request.state, request.raw_state, (rows, spec.state_size)
+    given = bool(raw or typed)
+    if not given and request.episode_start:
+        return np.zeros(shape, np.float32)
+    spec.check_state_given(given)
+    return read_rows("state", typed, raw, FLOAT32, shape)

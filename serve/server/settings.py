@@ -32,6 +32,10 @@ class ServerSettings(Settings):
     """The most streams and lane connections for each worker, and the most unary calls."""
     metrics: str | None = None
     """HOST:PORT at which to serve Prometheus metrics."""
+    record: Path | None = None
+    """A folder in which to record every step, as MCAP files."""
+    record_max_bytes: int = Field(2**30, ge=2**20)
+    """The most that the recording takes on disk. Its oldest files are removed to make room."""
     tls_cert: Path | None = None
     """The server's PEM certificate chain. Switches TLS on."""
     tls_key: Path | None = None

@@ -46,6 +46,10 @@ async def _run(
 
     names = [path.stem for path in settings.models]
     engine = Engine(settings, PrometheusMetrics(names) if settings.metrics else Metrics())
+    if settings.record:
+        from .recorder import Recorder  # other servers need not wait for its imports
+
+        engine.recorder = Recorder(settings, engine.metrics.dropped)
     policy = service.PolicyService(engine, listeners)
     server = _grpc_server(settings)
     health_service = await _add_services(server, engine, policy)
@@ -61,6 +65,8 @@ async def _run(
     background = [reload_when_asked()]
     if settings.watch:
         background.append(engine.repository.watch())
+    if engine.recorder:
+        background.append(engine.recorder.report_drops())
     if listeners.lane:
         background.append(LaneServer(engine, policy).serve(listeners.lane))
     async with asyncio.TaskGroup() as group:
@@ -73,6 +79,8 @@ async def _run(
     engine.drain()
     await server.stop(GRACE_SECONDS)
     await engine.drained(GRACE_SECONDS)
+    if engine.recorder:
+        engine.recorder.close()
 
 
 def _grpc_server(settings: ServerSettings) -> grpc.aio.Server:

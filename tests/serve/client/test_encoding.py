@@ -9,17 +9,21 @@ from bdq.serve.client.encoding import encode_request
 def test_protobuf_reads_back_what_was_encoded(size):
     rows = np.random.default_rng(0).integers(256, size=(1, 2 * size), dtype=np.uint8)[:, ::2]
     masks = np.array([[True, False]])
-    assert ActRequest.FromString(encode_request(9, "é", "c", rows, masks)) == ActRequest(
+    header = ActRequest(model="é", contract="c", batch=1).SerializeToString()
+    message = encode_request(header, 9, rows, masks, np.float32([[1, 2]]), np.array(0.1))
+    assert ActRequest.FromString(message) == ActRequest(
         sequence=9,
         model="é",
         contract="c",
         batch=1,
         raw_observation=rows.tobytes(),
         raw_mask=b"\1\0",
+        raw_state=np.float32([1, 2]).tobytes(),
+        reward=[0.1],
     )
 
 
 def test_a_transposed_batch_is_sent_row_after_row():
     rows = np.arange(6, dtype="<f4").reshape(3, 2).T
-    request = ActRequest.FromString(encode_request(1, "", "", rows, None))
+    request = ActRequest.FromString(encode_request(b"", 1, rows))
     assert np.frombuffer(request.raw_observation, "<f4").tolist() == [0, 2, 4, 1, 3, 5]

@@ -66,7 +66,7 @@ def test_it_acts_as_the_local_policy_does(copy_file, local, observations, way):
             actions = list(pool.map(policy.act, observations))
         assert np.array_equal(actions, local.act_batch(observations))
         policy.act_batch([UP, [99, 1, 7]])
-        assert policy.last == (local.digest, [1], False)
+        assert policy.last == (local.digest, [1], False, ["observation[0]"])
         assert policy.misses == 0
     with pytest.raises(bdq.Error, match="closed"):
         policy.act(UP)

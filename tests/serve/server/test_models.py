@@ -1,5 +1,4 @@
 import asyncio
-from types import SimpleNamespace
 
 import pytest
 
@@ -33,16 +32,6 @@ def test_a_watched_file_is_retried_after_a_passing_error(
     asyncio.run(asyncio.wait_for(watch(), 20))
     assert results == ["refused", "loaded"]  # the retries are not counted or logged again
     assert repository.find("")[1].digest == bdq.load(contrary_file).digest
-
-
-def test_a_contract_term_that_only_one_model_has_is_a_change():
-    plain, more = (
-        SimpleNamespace(spec=SimpleNamespace(contract_terms=terms.copy))
-        for terms in ({"action": 1}, {"action": 1, "extra": 2})
-    )
-    for pair in ((plain, more), (more, plain)):
-        with pytest.raises(bdq.ContractError, match=r"\(extra\)"):
-            models._check_same_contract(*pair)
 
 
 def test_only_an_unknown_model_is_not_found(copy_file):

@@ -38,7 +38,7 @@ def test_cost_and_not_rows_decides_where_a_request_runs(
 ):
     model.seconds_per_row = seconds_per_row
     model.go.set()
-    outputs, _ = asyncio.run(Scheduler().infer(model, observations[:rows], None))
+    outputs, *_ = asyncio.run(Scheduler().infer(model, (observations[:rows], None, None)))
     assert model.threads == [thread]
     assert np.array_equal(outputs[0], local.act_batch(observations[:rows]))
 
@@ -50,7 +50,7 @@ def test_a_full_bulk_queue_refuses_batches_lets_steps_pass_and_empties(model, ob
         scheduler = Scheduler()
 
         def request(rows):
-            return asyncio.create_task(scheduler.infer(model, observations[:rows], None))
+            return asyncio.create_task(scheduler.infer(model, (observations[:rows], None, None)))
 
         queued = [request(300) for _ in range(MAX_BULK_QUEUE)]
         try:
