@@ -141,7 +141,7 @@ class Actor(ABC):
         which the observations came: a list for a list, stacked arrays for stacked arrays.
         """
         spec = self.spec
-        layout = spec.layout_of(observations)
+        layout = spec.layout_of_batch(observations)
         rows = layout.flatten_batch(observations)
         if not len(rows):
             actions = np.empty((0, spec.action.size), np.float32)

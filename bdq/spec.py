@@ -72,11 +72,16 @@ class Spec:
         return names[index] if names else self.observation.label(index)
 
     def layout_of(self, observation: Any) -> Layout:
-        """The layout that reads an observation or a batch, which may be given by its names."""
-        first = observation[0] if isinstance(observation, list) and observation else observation
-        if self.observation_names and isinstance(first, Mapping):
-            return self.layout_with(first.keys())
+        """The layout that reads an observation, which may be a dict of `observation_names`."""
+        if self.observation_names and isinstance(observation, Mapping):
+            return self.layout_with(observation.keys())
         return self.observation
+
+    def layout_of_batch(self, observations: Any) -> Layout:
+        listed = isinstance(observations, Sequence) and not self.observation.is_stacked(
+            observations
+        )
+        return self.layout_of(observations[0] if listed and observations else observations)
 
     def layout_with(self, keys: Set[Any]) -> Layout:
         """The observation's own layout, or that of its names if `keys` are more like those."""
