@@ -48,7 +48,7 @@ class StateRules:
         self.size = self.memory_size + bool(self.past_observations)
         self._low, self._high = inner_bounds(*action.bounds)
         self._neutral = np.tile(neutral_action(action), self.past_actions)
-        self._smoothing = (spec.smoothing * ~action.whole).astype(np.float32)
+        self._gain = (1 - spec.smoothing * ~action.whole).astype(np.float32)
         self._limit: np.ndarray | None = None
         if spec.max_change:
             limit = np.array([np.inf if x is None else x for x in spec.max_change])
@@ -82,30 +82,35 @@ class StateRules:
     def command(self, target: Any, memory: Any, arrays: Arrays = NUMPY) -> Any:
         """The action to apply, for the `target` `[B, N]` that the network chose:
 
-        command = clip(smoothing * last + (1 - smoothing) * target, last - limit, last + limit)
+        command = last + clip((1 - smoothing) * (target - last), -limit, limit)
         """
         if not (self.spec.smoothing or self.spec.max_change):
             return target
         last = memory[:, : self._branches] if self.memory_size > self._branches else memory
-        if self.spec.smoothing:  # in this form, a command that has reached its target stays there
-            target = target + arrays.constant(self._smoothing) * (last - target)
+        change = target - last  # in this form, a command that has reached its target stays there
+        if self.spec.smoothing:
+            change = change * arrays.constant(self._gain)
         if self._limit is not None:
-            limit = arrays.constant(self._limit)
-            target = target.clip(last - limit, last + limit)
-        if np.ptp(self._low) or np.ptp(self._high):
-            return target.clip(arrays.constant(self._low), arrays.constant(self._high))
-        return target.clip(float(self._low[0]), float(self._high[0]))  # one node in the graph
+            change = _clip(change, -self._limit, self._limit, arrays)
+        return _clip(last + change, self._low, self._high, arrays)
 
     def next_state(self, observation: Any, memory: Any, action: Any, arrays: Arrays = NUMPY) -> Any:
         """The state after `action` was applied."""
         if not self.past_observations:
             return action
-        parts = [action, observation, arrays.module.ones_like(action[:, :1])]
+        flag = observation[:, :1].clip(1, 1)  # fewer nodes in the graph than `ones_like`
+        parts = [action, observation, flag]
         if self.past_observations > 1:
             older_actions = memory[:, : self._actions_end - self._branches]
             older_observations = memory[:, self._actions_end : -self._values]
-            parts = [action, older_actions, observation, older_observations, parts[-1]]
+            parts = [action, older_actions, observation, older_observations, flag]
         return arrays.module.concatenate(parts, 1)
+
+
+def _clip(values: Any, low: np.ndarray, high: np.ndarray, arrays: Arrays) -> Any:
+    if np.ptp(low) or np.ptp(high):
+        return values.clip(arrays.constant(low), arrays.constant(high))
+    return values.clip(float(low[0]), float(high[0]))  # one node in the graph, and not two
 
 
 def neutral_action(action: Layout) -> np.ndarray:
