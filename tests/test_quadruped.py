@@ -39,8 +39,8 @@ def file(folder):
 
 
 def test_standing_pays_only_when_it_is_asked_for():
-    assert after_standing(robot(command=[0, 0, 0]))[1] > 2.4 * 0.02
-    assert after_standing(robot(command=[1, 0, 1]))[1] < 1.05 * 0.02
+    assert after_standing(robot(command=[0, 0, 0]))[1] > 3.9 * 0.02
+    assert after_standing(robot(command=[1, 0, 0.5]))[1] < 1 * 0.02
 
 
 def test_a_payload_weighs_the_robot_down():

@@ -11,7 +11,8 @@ from gymnasium.spaces import Box, Dict
 
 FRAME_SKIP = 2
 REACH = 0.5  # how far a target may be from the standing pose, in radians
-FASTEST = np.array([1.0, 0.5, 1.0])  # forwards and leftwards in m/s, and turning in rad/s
+# The least and the most that is commanded: forwards and leftwards in m/s, and turning in rad/s.
+COMMANDS = np.array([[0, -0.3, -0.6], [1, 0.3, 0.6]])
 STAND_SHARE = 0.2  # of the commands
 COMMAND_STEPS = 250
 FOOT_RADIUS = 0.022
@@ -53,7 +54,7 @@ class Quadruped(gymnasium.Env):
             gravity=vector(3),
             angles=vector(12),
             speeds=vector(12),
-            command=Box(-FASTEST, FASTEST, dtype=np.float64),
+            command=Box(*COMMANDS, dtype=np.float64),
             # The real robot has no sensor for these, so train.toml makes them privileged.
             velocity=vector(3),
             foot_heights=vector(4),
@@ -99,17 +100,16 @@ class Quadruped(gymnasium.Env):
         if self.fixed_command is not None:
             return np.array(self.fixed_command, float)
         walks = self.np_random.random() >= STAND_SHARE
-        return self.np_random.uniform(-FASTEST, FASTEST) if walks else np.zeros(3)
+        return self.np_random.uniform(*COMMANDS) if walks else np.zeros(3)
 
     def reward(self, change):
-        """At most 2.5 a second: 1 for staying up, and the rest for moving as commanded."""
+        """At most 4 a second, for moving exactly as commanded at no cost."""
         forward, left, turn = self.command.tolist()
         x, y, z = self.velocity.tolist()
         roll, pitch, yaw = self.gyro.tolist()
         torques = self.data.actuator_force
-        tracking = math.exp(-4 * ((x - forward) ** 2 + (y - left) ** 2))
-        tracking += 0.5 * math.exp(-4 * (yaw - turn) ** 2)
-        cost = z**2 + 0.05 * (roll**2 + pitch**2) + 5 * (1 - self.up[2] ** 2)
+        cost = 3 * math.hypot(x - forward, y - left) + 0.5 * abs(yaw - turn)
+        cost += z**2 + 0.05 * (roll**2 + pitch**2) + 5 * (1 - self.up[2] ** 2)
         cost += 1e-4 * torques.dot(torques) + 0.1 * change.dot(change)
         cost += 0.1 * self.angles.dot(self.angles)
         # A foot that moves close to the ground would trip on a real floor.
@@ -120,7 +120,7 @@ class Quadruped(gymnasium.Env):
         if not (forward or left or turn):
             cost += 0.1 * math.sqrt(self.speeds.dot(self.speeds))
         # Never negative, or falling over would be a way to escape the costs.
-        return self.dt * max(float(1 + tracking - cost), 0.0)
+        return self.dt * max(float(4 - cost), 0.0)
 
     def observe(self):
         sensors = np.concatenate([self.gyro, -self.up, self.angles, self.speeds])
