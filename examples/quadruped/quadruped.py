@@ -130,10 +130,10 @@ class Quadruped(gymnasium.Env):
             "gravity": sensors[3:6],
             "angles": sensors[6:18],
             "speeds": sensors[18:],
-            "command": self.command,
+            "command": self.command.copy(),
             "velocity": self.velocity.copy(),
             "foot_heights": self.foot_heights.copy(),
-            "dynamics": self.dynamics,
+            "dynamics": self.dynamics.copy(),
         }
 
     def render(self):
