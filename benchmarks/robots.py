@@ -116,9 +116,9 @@ def print_figures(runs: Runs) -> None:
 def print_shares(runs: Runs) -> None:
     """The return without velocities, as a share of that with them."""
     returns = {name: mean(curve[-1]["return"] for curve in seeds) for name, seeds in runs.items()}
-    if observed := returns.pop("observed", None):
-        for name, value in returns.items():
-            print(f"  {name} has {value / observed:.0%} of the fully observed return")
+    observed = returns.pop("observed")
+    for name, value in returns.items():
+        print(f"  {name} has {value / observed:.0%} of the fully observed return")
 
 
 def main() -> None:
@@ -154,7 +154,8 @@ def main() -> None:
                 runs.setdefault(name, []).append(stored[key])
         print(task)
         print_figures(runs)
-        print_shares(runs)
+        if "observed" in runs:
+            print_shares(runs)
 
 
 if __name__ == "__main__":
