@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from bdq.train.checkpoint.run_dir import Run
-from bdq.train.sweep.tune import private_ray
+from bdq.train.sources.ray_setup import private_ray
 
 STEPS, SEEDS = 150_000, 3
 SWEEP = f'env = "InvertedPendulum-v5"\nsteps = {STEPS}\nseeds = {list(range(SEEDS))}\n'

@@ -53,7 +53,7 @@ def full_replay() -> dict:
 
     def fill(learner: Learner) -> bool:
         before = psutil.Process().memory_info().rss
-        for array in learner.replay.seen.numpy(), *learner.replay.arrays.values():
+        for array in learner.replay.frames.numpy(), *learner.replay.arrays.values():
             array[:] = np.resize(array[:512], array.shape)
         learner.replay.written += learner.replay.length
         result["replay GB"] = round((psutil.Process().memory_info().rss - before) / 1e9, 2)

@@ -19,7 +19,7 @@ from .disturbances import Disturbed
 from .envs.info import PREFIX
 from .envs.make import Factory, blamed_on_environment
 from .envs.recording import DatasetRecorder, VideoRecorder
-from .envs.trial import examine
+from .envs.trial import described
 from .envs.vector import EnvGroup, Simulators
 from .means import Means
 
@@ -37,6 +37,7 @@ class Evaluation:
     terminated: int = 0  # episodes that ended before their time limit
     success_rate: float | None = None  # where the last step's info has `is_success`
     act_seconds: list[float] = field(default_factory=list)  # for each call of the actor
+    steps: int = 0  # that training could have taken in its time
     complete: bool = True  # false if it was interrupted
 
     @property
@@ -84,10 +85,10 @@ def evaluate_on(
     assert config.env
     factory = Factory(config.env, config)
     video = video and video.absolute()  # an environment may change the working directory
-    _check_same_task(actor.spec, examine(factory, config, actor.spec).spec)
     env: Any = factory(**({"render_mode": "rgb_array"} if video else {}))
     with ExitStack() as stack, blamed_on_environment("the evaluation stopped", Error):
         stack.callback(lambda: env.close())
+        _check_same_task(actor.spec, described(env, config, actor.spec))
         env = VideoRecorder(env, video) if video else env
         env = DatasetRecorder(env, dataset, actor.spec) if dataset else env
         actor = Disturbed(actor, delay, noise, seed) if delay or noise else actor
@@ -181,4 +182,5 @@ def _play(
     shares = np.reshape(history, (-1, *actions.shape)) / np.where(high > low, high - low, np.inf)
     result.returns += returns[wanted].tolist()
     result.lengths += lengths[wanted].tolist()
+    result.steps += int(lengths.sum())
     result.actions += [shares[: lengths[index], index] for index in np.flatnonzero(wanted)]

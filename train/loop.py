@@ -59,8 +59,7 @@ class Loop:
         final = bool(callback and callback(learner)) or spent
         if self._signalled_at() < math.inf:
             self._save()  # a second signal may not wait for the evaluation
-        due = final or (counters.updates and counters.step >= counters.next_evaluation)
-        scores = self._evaluate(final) if due else {}
+        scores = self._evaluate(final) if self._evaluation_is_due(final) else {}
         counters.seconds = monotonic() - self._began
         self._reporter.report(scores, final)
         return final
@@ -71,6 +70,16 @@ class Loop:
         learner.counters.seconds = monotonic() - self._began
         out_of_time = bool(learner.config.seconds) and learner.progress >= 1
         return out_of_time or self._signalled_at() < math.inf
+
+    def _evaluation_is_due(self, final: bool) -> bool:
+        counters, budget = self._learner.counters, self._learner.config.seconds or math.inf
+        if self._feed.evaluation_cost and not counters.next_evaluation:
+            cost = self._feed.evaluation_cost()
+            # A slow simulator's first evaluation waits until it has been earned, or for the end.
+            affordable = cost.seconds <= LONGEST_EVALUATION / 2 * budget
+            counters.evaluation_seconds = cost.seconds * affordable
+            return affordable and (final or counters.step >= cost.steps / EVALUATION_COST)
+        return final or (counters.updates > 0 and counters.step >= counters.next_evaluation)
 
     def _evaluate(self, final: bool) -> dict[str, float]:
         if not (evaluate := self._feed.evaluate):
@@ -88,7 +97,7 @@ class Loop:
         def play(actor: TorchActor, match: int) -> Evaluation | None:
             nonlocal steps
             result = evaluate(actor, match, out_of_time)
-            steps += sum(result.lengths)
+            steps += result.steps
             return result if result.complete else None
 
         evaluation = challenge(self._run, self._learner, play, final)

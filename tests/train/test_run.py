@@ -19,12 +19,14 @@ def saved_step(run):
     return read_archive(run.latest_file)[0]["counters"]["step"]
 
 
-def test_a_seed_gives_the_same_run_on_one_core_or_two(tmp_path):
+def test_a_seed_gives_the_same_run_on_one_core_or_two(tmp_path, monkeypatch):
+    monkeypatch.setattr("bdq.train.sources.online.SECONDS_WORTH_AN_INTERPRETER", 0)
+
     def outcome(name, **settings):
         run = quick_train("Hopper-v5", tmp_path / name, steps=2001, eval_episodes=1, **settings)
         return arrays_of(run), [{**row, "seconds": 0} for row in run.metrics()]
 
-    one, two, other = outcome("a"), outcome("b", workers=1), outcome("c", seed=1)
+    one, two, other = outcome("a"), outcome("b", threads=2), outcome("c", seed=1)
     assert same_arrays(one[0], two[0])
     assert one[1] == two[1]
     assert one[1][-1]["step"] == 2001
@@ -134,13 +136,13 @@ def test_a_pickle_in_a_checkpoint_is_refused(tmp_path):
         Run(tmp_path).snapshot()
 
 
-@pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize(
-    ("part", "cause"),
+    ("part", "cause", "workers"),
     [
-        ("reward", "reward is not finite"),
-        ("observation", r"observation\[1\] is not finite"),
-        ("crash", r"the motor fell off \(.*toys.py"),
+        ("reward", "reward is not finite", 0),
+        ("observation", r"observation\[1\] is not finite", 0),
+        ("observation", r"observation\[1\] is not finite", 1),
+        ("crash", r"the motor fell off \(.*toys.py", 0),
     ],
 )
 def test_a_failing_environment_stops_the_run_with_the_step_and_cause(

@@ -81,7 +81,7 @@ def test_a_time_budget_holds_with_a_slow_simulator(tmp_path, monkeypatch):
     for seconds in (5, 300):
         now[0] = 0
         run = train(
-            lambda: Slow(200), tmp_path / str(seconds), seconds=seconds, threads=1, progress=False
+            lambda: Slow(200), tmp_path / str(seconds), seconds=seconds, workers=0, progress=False
         )
         assert now[0] == pytest.approx(seconds, rel=0.2 if seconds == 5 else 0.1)
     assert "eval_return" in run.metrics()[-1]

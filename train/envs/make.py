@@ -6,7 +6,7 @@ import pkgutil
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -62,13 +62,16 @@ class Factory:
                 "give an environment's id or a function that makes it, not one instance"
             )
         self.source, self._config = source, config
+        # What every call returns, if there is only one. It is not for the caller to close.
+        self.instance: AnyEnv | None = source if isinstance(source, VectorEnv) else None
         self._folder = os.path.join(os.getcwd(), "")  # an environment may leave it
         self._registration: EnvSpec | None = None
 
     def __call__(self, **extra: Any) -> AnyEnv:
         source, config = self.source, self._config
-        if isinstance(source, VectorEnv):
-            return source
+        if self.instance is not None:
+            return self.instance
+        assert not isinstance(source, VectorEnv)
         if mujoco.get_mju_user_warning() is None:
             mujoco.set_mju_user_warning(_log_once)  # else it writes MUJOCO_LOG.TXT where we run
         if self._registration:
@@ -83,6 +86,18 @@ class Factory:
                 settings = {key: value for key, value in wrapper.items() if key != "name"}
                 env = pkgutil.resolve_name(wrapper["name"])(env, **settings)
         return env
+
+    @property
+    def is_single(self) -> bool:
+        return self.instance is not None
+
+    @contextmanager
+    def one_instance(self) -> Iterator[None]:
+        """Open the environment once for all uses, as a rig or a licensed simulator needs."""
+        with ExitStack() as stack:
+            if self.instance is None:
+                self.instance = stack.enter_context(closing(self()))
+            yield
 
     def carry_registration(self, env: AnyEnv) -> None:
         """Keep how `env` is registered, for a process that has not run the user's script."""

@@ -16,6 +16,7 @@ from bdq.train.means import Means
 from .info import add_info, add_vector_info
 from .masks import mask_method, with_mask
 from .precision import ExactRange
+from .tensors import device_of, to_numpy, to_tensors
 
 
 class Step(NamedTuple):
@@ -179,17 +180,23 @@ class VectorGroup(Simulators):
 
     def reset(self, seed: int) -> None:
         self.resetting = np.zeros(self.count, bool)
-        self._observe(*reset_result(self.env.reset(seed=seed)), np.ones(self.count, bool))
+        observations, info = reset_result(self.env.reset(seed=seed))
+        self._device = device_of(observations)  # None unless it gives tensors
+        observations, info = self._from_env((observations, info))
+        self._observe(observations, info, np.ones(self.count, bool))
 
     def restart(self, done: np.ndarray) -> None:
         if self._mode == AutoresetMode.DISABLED and done.any():
-            self._observe(*self.env.reset(options={"reset_mask": done}), done)
+            result = self.env.reset(options={"reset_mask": self._for_env(done)})
+            observations, info = self._from_env(result)
+            self._observe(observations, info, done)
 
     def close(self) -> None:
         self.env.close()
 
     def _advance(self, actions: np.ndarray, wanted: np.ndarray) -> Step:
-        result = step_result(self.env.step(self.spec.action.unflatten(actions)))
+        given = self._for_env(self.spec.action.unflatten(actions))
+        result = self._from_env(step_result(self.env.step(given)))
         observations, info = result[0], result[4]
         rewards = self._one_each("reward", result[1], float)
         terminated = self._one_each("terminated", result[2], bool)
@@ -205,6 +212,12 @@ class VectorGroup(Simulators):
         add_vector_info(self.info_means, info.get("final_info", info), valid & wanted & done, True)
         rewards = np.where(valid & wanted, rewards, 0.0)
         return Step(rewards, terminated, done, rows, masks, valid & wanted)
+
+    def _for_env(self, value: Any) -> Any:
+        return value if self._device is None else to_tensors(value, self._device)
+
+    def _from_env(self, result: tuple) -> Any:
+        return result if self._device is None else to_numpy(result)
 
     def _one_each(self, name: str, values: Any, dtype: type) -> np.ndarray:
         if (array := np.asarray(values)).size != self.count:

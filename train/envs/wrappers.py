@@ -20,6 +20,7 @@ from gymnasium.vector import VectorWrapper
 
 from bdq.errors import ConfigError
 
+from .tensors import to_numpy
 from .vector import reset_result, step_result
 
 # `gymnasium.make` adds these, and they change nothing.
@@ -61,12 +62,16 @@ def refuse_normalisers(env: Any) -> None:
                 )
 
 
-def unregistered(watch: "Watch") -> list[str]:
+def unregistered(watch: "Watch", may_make: bool) -> list[str]:
     """The changing wrappers, innermost first, except those that a registered task is made of."""
     spec, own = watch.layers[-1].spec, 0
     if watch.changing and isinstance(spec, EnvSpec) and spec.id in gymnasium.registry:
-        with gymnasium.make(spec.id, disable_env_checker=True, **spec.kwargs) as bare:
-            own = len(added_layers(bare))
+        if may_make:
+            with gymnasium.make(spec.id, disable_env_checker=True, **spec.kwargs) as bare:
+                own = len(added_layers(bare))
+        else:  # `gymnasium.make` puts this wrapper around what the task's entry point returns
+            marks = [x for x in layers_of(watch.env) if isinstance(x, wrappers.OrderEnforcing)]
+            own = len(added_layers(marks[-1])) if marks else 0
     users = len(watch.layers) - 1 - own
     return [watch.descriptions[place] for place in reversed(watch.changing) if place < users]
 
@@ -98,6 +103,7 @@ class Watch:
     """Compares what goes into and comes out of each added layer with the layer beneath it."""
 
     def __init__(self, env: Any) -> None:
+        self.env = env
         self.layers = [*added_layers(env), env.unwrapped]
         self.descriptions = list(map(_description_of, self.layers[:-1]))
         self.changes_observations: set[int] = set()  # places in `layers`
@@ -137,13 +143,13 @@ class Watch:
         def observed(result: Any) -> Any:
             if not self.layers[1:]:
                 return result
-            observation = self._observations[place] = copy.deepcopy(result[0])
+            observation = self._observations[place] = copy.deepcopy(to_numpy(result[0]))
             if is_wrapper and not same(observation, self._observations[place + 1]):
                 self.changes_observations.add(place)
             return result
 
         def watched_step(action: Any) -> Any:
-            given = copy.deepcopy(action) if place or is_wrapper else None
+            given = copy.deepcopy(to_numpy(action)) if place or is_wrapper else None
             self._actions[place].append(given)
             if not is_wrapper:
                 return observed(step_result(step(action)))

@@ -136,6 +136,14 @@ class Replay:
             + self.arrays["leads_on"][self._rows(self.written - 1, np.arange(self.envs))]
         )
 
+    def drop_newest(self, envs: np.ndarray, counts: np.ndarray) -> None:
+        """Forget these environments' newest steps, which must not span the end of an episode."""
+        for env, count in zip(envs, counts, strict=True):
+            rows = self._rows(self.written[env] - np.arange(1, min(count, self.length) + 1), env)
+            self.arrays["is_step"][rows] = self.arrays["leads_on"][rows] = False
+            if self._tree:
+                self._tree.set(rows, 0.0)
+
     def sample(self, count: int, length: int, rng: np.random.Generator) -> Windows:
         """Windows of `length` rows and the row after. Each begins with a step."""
         if self._tree:

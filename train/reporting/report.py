@@ -36,6 +36,7 @@ class Reporter:
         self._began = learner.counters.step, learner.counters.seconds
         self._since_row = Means()
         self._figures: dict[str, float] = {}  # each one's latest mean
+        self._restarts = 0
         self._eval_return: float | None = None
         console = Console(stderr=True)
         self._bar = Progress(
@@ -51,7 +52,8 @@ class Reporter:
         self._shown_at = monotonic()
         self._bar.start()
 
-    def add(self, figures: Means, episode_returns: list[float]) -> None:
+    def add(self, figures: Means, episode_returns: list[float], restarts: int) -> None:
+        self._restarts = restarts
         self._since_row.merge(figures)
         self._recent.extend(episode_returns)
 
@@ -87,6 +89,7 @@ class Reporter:
             "seconds": round(counters.seconds, 3),
             "updates": counters.updates,
             "episodes": int(self._learner.statistics.episodes),
+            "restarts": self._restarts or None,
             "return": float(np.mean(self._recent)) if self._recent else None,
             **{name: float(f"{value:.6g}") for name, value in sorted(self._figures.items())},
             **evaluation,

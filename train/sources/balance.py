@@ -1,4 +1,4 @@
-"""Sharing the simulating between the workers and the learner, so that neither waits for long.
+"""How many workers a run has, and how they share the simulating with the learner.
 
 The shares rest on timings. They never change a run, since it is the same however it is shared.
 """
@@ -10,24 +10,53 @@ import numpy as np
 from bdq.spec import Spec
 from bdq.train.agents.base import UpdateContext
 from bdq.train.config import Config
-from bdq.train.hardware import usable_cores
+from bdq.train.envs.trial import Timing
+from bdq.train.hardware import is_large
 from bdq.train.inputs import stored_spec
 from bdq.train.learner import Learner
 from bdq.train.replay.buffer import Rollout
+
+from .pool import Timeouts
 
 ENVS_PER_WORKER = 4  # at least
 STEPS_WORTH_A_WORKER = 128  # in a round
 TRIAL_STEPS = 48
 TRIAL_UPDATES = 8
 LEAST_IDLE = 1 / 3  # a learner that would wait for less of a round than this does not simulate
+SHORTEST_TIMEOUT = 20.0  # seconds
+TIMEOUT_FACTOR = 50  # on the longest that the trial waited
 
 
-def worker_count(config: Config) -> int:
+def worker_count(config: Config, timing: Timing, cores: int) -> int:
     if config.workers is not None:
         return min(config.workers, config.envs)
+    if timing.waits:  # it needs no core while it does
+        return config.envs
+    if config.address or (timing.slow and cores > 1):  # the learner needs little time beside them
+        return min(cores, config.envs)
     if config.envs * config.rollout < STEPS_WORTH_A_WORKER:
         return 0
-    return min(usable_cores(config) - 1, config.envs // ENVS_PER_WORKER)
+    return min(cores - 1, config.envs // ENVS_PER_WORKER)
+
+
+def timeouts_of(config: Config, timing: Timing, envs: int) -> Timeouts:
+    """For a worker with this many environments, which shows life once it has stepped them all."""
+    patient = max(SHORTEST_TIMEOUT, TIMEOUT_FACTOR * envs * timing.longest)
+    # All workers start at once, and a fresh interpreter has its imports to do.
+    start = 3 * SHORTEST_TIMEOUT + patient + config.envs * timing.making
+    return Timeouts(start, config.step_timeout or patient)
+
+
+def learners_envs(learner: Learner, workers: int, timing: Timing) -> int:
+    """How many environments the learner steps itself, beside its workers."""
+    config = learner.config
+    # A large network keeps the learner busy, and its threads would round actions differently.
+    if config.workers or config.address or timing.slow or is_large(learner.policy):
+        return 0
+    load = 0.0  # an on-policy agent learns between rounds, not during them
+    if not learner.agent.on_policy:
+        load = update_seconds(learner.spec, config) / config.steps_per_update / timing.typical
+    return learners_share(config.envs, workers, load)
 
 
 def update_seconds(spec: Spec, config: Config) -> float:

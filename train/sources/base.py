@@ -19,6 +19,14 @@ class Round(NamedTuple):
 
     figures: Means
     episode_returns: list[float]  # of the episodes that ended in it
+    restarts: int = 0  # of workers, since the source was opened
+
+
+class Cost(NamedTuple):
+    """Of one evaluation."""
+
+    steps: int  # that training could take in its time
+    seconds: float
 
 
 class Feed(NamedTuple):
@@ -29,6 +37,8 @@ class Feed(NamedTuple):
     train_round: Callable[[Callable[[], bool]], Round]
     # Plays an actor on a numbered set of episodes that is new at each step of the run.
     evaluate: Callable[[TorchActor, int, Callable[[], bool]], Evaluation] | None = None
+    # For a slow simulator, where even the first evaluation must be planned for.
+    evaluation_cost: Callable[[], Cost] | None = None
 
 
 class Source(ABC):

@@ -1,6 +1,5 @@
 """Stepping environments with an exploring policy, for one round at a time."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from bdq.train.envs.vector import Simulators, Step
 from bdq.train.means import Means
 from bdq.train.replay.buffer import Rollout
 
-Interrupted = Callable[[], bool]
+from .pool import Interrupted
 
 
 class RolloutRequest(NamedTuple):
@@ -31,29 +30,51 @@ class Collected(NamedTuple):
     info_means: Means
 
 
+class Place(NamedTuple):
+    """Where a collector's environments stand among the run's.
+
+    Rounding and random draws depend on a row's place in its batch. So the run's environments form
+    batches of a fixed size, and each keeps its row whichever collector has it. Copies of a
+    collector's own rows stand in for the rest of a batch.
+    """
+
+    first: int
+    batch_size: int
+
+
 class Collector:
-    def __init__(
-        self, simulators: Simulators, explorer: Explorer, seed: int, first: int, envs: int
-    ) -> None:
-        """`simulators` are the run's environments from number `first`, of `envs` in all."""
-        self._simulators, self.explorer, self._seed = simulators, explorer, seed
-        # Rounding and random draws depend on a row's place in its batch. So each environment keeps
-        # its place in a batch of all of them, and copies of ours stand in for the others.
-        self._ours = slice(first, first + simulators.count)
-        self._batch = (np.arange(envs) - first) % simulators.count
+    def __init__(self, simulators: Simulators, explorer: Explorer, seed: int, place: Place) -> None:
+        self._simulators, self.explorer, self._seed, self._first = (
+            simulators,
+            explorer,
+            seed,
+            place.first,
+        )
+        size, end = place.batch_size, place.first + simulators.count
+        # For each batch that has some of ours: which of ours fills each row, and which rows count.
+        self._batches = {
+            start // size: (
+                (np.arange(start, start + size) - place.first) % simulators.count,
+                slice(max(place.first - start, 0), min(end - start, size)),
+            )
+            for start in range(place.first // size * size, end, size)
+        }
+        self.reset(seed)
+
+    def reset(self, seed: int) -> None:
         with blamed_on_environment("the environment failed to reset", SimulatorError):
-            simulators.reset(seed + first)
+            self._simulators.reset(seed + self._first)
 
     def collect(self, request: RolloutRequest, interrupted: Interrupted) -> Collected:
         """It takes at least one step. If it is interrupted, the remaining ones are not valid."""
         simulators = self._simulators
-        rng = np.random.default_rng([request.seed, self._seed])
+        rngs = [np.random.default_rng([request.seed, self._seed + n]) for n in self._batches]
         steps: list[Rollout] = []
         simulators.info_means = Means()
         with blamed_on_environment(f"stopped after step {request.step:,}", SimulatorError):
             while len(steps) < request.length and not (steps and interrupted()):
                 observations, masks = simulators.observations, simulators.masks
-                actions, choices = self._act(request, rng)
+                actions, choices = self._act(request, rngs)
                 step = simulators.step(actions)
                 if step.done.any():
                     self._check_last_states(step)
@@ -63,16 +84,17 @@ class Collector:
         return Collected(Rollout(*map(np.array, zip(*steps, strict=True))), simulators.info_means)
 
     def _act(
-        self, request: RolloutRequest, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        simulators = self._simulators
+        self, request: RolloutRequest, rngs: list[np.random.Generator]
+    ) -> tuple[np.ndarray, ...]:
+        simulators, parts = self._simulators, []
         masks = self.explorer.spec.masks_for(simulators.observations, simulators.optional_masks)
         if masks is not None:  # an environment that is resetting shows its last state's mask
-            masks = (masks | simulators.resetting[:, None])[self._batch]
-        actions, choices = self.explorer.explore(
-            simulators.observations[self._batch], masks, request.progress, request.warming_up, rng
-        )
-        return actions[self._ours], choices[self._ours]
+            masks = masks | simulators.resetting[:, None]
+        for (rows, ours), rng in zip(self._batches.values(), rngs, strict=True):
+            batch = simulators.observations[rows], None if masks is None else masks[rows]
+            results = self.explorer.explore(*batch, request.progress, request.warming_up, rng)
+            parts.append(tuple(result[ours] for result in results))
+        return tuple(map(np.concatenate, zip(*parts, strict=True))) if parts[1:] else parts[0]
 
     def _check_last_states(self, step: Step) -> None:
         """No action is asked for in an episode's last state, so nothing else would check it."""

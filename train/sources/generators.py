@@ -9,11 +9,12 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-import torch
 
 
 def reseed_generators(seed: int) -> None:
     """Reseed every generator of numpy, torch and Python in this process."""
+    import torch  # here, since a cluster's relay imports this module and needs no torch
+
     torch.default_generator.manual_seed(seed)
     generators = [*frozen_generators(), *_generators()]
     seeds = np.random.default_rng(seed).integers(2**63, size=len(generators)).tolist()

@@ -106,7 +106,7 @@ class Host:
                 pass_fds=[theirs.fileno()],
                 cwd=self._folder,
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-                start_new_session=True,
+                process_group=0,
             )
         self._wait = process.wait
         assert process.stdin
@@ -116,8 +116,7 @@ class Host:
 
 def _host(control: socket.socket, make: Make) -> None:
     """Fork a worker for each pipe that arrives. When the learner goes, leave no process behind."""
-    with suppress(PermissionError):  # a fresh interpreter has done this already
-        os.setsid()  # Ctrl-C is for the learner, which saves first
+    os.setpgid(0, 0)  # Ctrl-C is for the learner, which saves first
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)  # a simulator's program would inherit SIG_IGN
     pids = []
@@ -172,7 +171,7 @@ def _flush() -> None:
 
 if __name__ == "__main__":
     pickled = sys.stdin.buffer.read()
-    import bdq.train.sources.workers  # noqa: F401 (once here, and not in every worker)
+    import bdq.train.sources.jobs  # noqa: F401 (once here, and not in every worker)
 
     # Unpickling imports the user's modules, which may start threads, so each worker does its own.
     factory = cache(lambda: pickle.loads(pickled))

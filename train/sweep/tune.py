@@ -3,11 +3,8 @@
 import json
 import logging
 import os
-import site
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +18,7 @@ from bdq.train.envs.make import Factory
 from bdq.train.envs.trial import examine
 from bdq.train.evaluate import evaluate_on
 from bdq.train.launch import resume, train
+from bdq.train.sources.ray_setup import private_ray
 
 from .plan import Trial, read_trials
 
@@ -44,27 +42,6 @@ def sweep(file: Path, out: Path, address: str | None = None) -> list[dict[str, A
     with replacing(out / "ranking.json") as ranking_file:
         ranking_file.write(json.dumps(ranking, indent=1).encode())
     return ranking
-
-
-@contextmanager
-def private_ray(local: bool) -> Iterator[None]:
-    """Enter before importing Ray: no usage reports, no probes and, if `local`, only loopback."""
-    switches = {"RAY_USAGE_STATS_ENABLED": "0", "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1"}
-    switches["RAY_USAGE_STATS_REPORT_URL"] = ""  # a head can report even that reports are off
-    with tempfile.TemporaryDirectory() as home:
-        if local:
-            # Even with reports off, a new head asks three clouds' metadata services where it is,
-            # unless its home folder describes the cluster.
-            Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-            switches |= {"HOME": home, "PYTHONUSERBASE": site.getuserbase()}
-            switches |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # on any system: loopback only
-        before = dict(os.environ)
-        os.environ.update(switches)
-        try:
-            yield
-        finally:
-            os.environ.clear()
-            os.environ.update(before)
 
 
 def _run_on_ray(trials: list[Trial], out: Path, address: str | None) -> None:

@@ -9,7 +9,7 @@ from bdq.train.envs.vector import EnvGroup, VectorGroup
 from bdq.train.networks.policy import build_policy
 from bdq.train.replay.buffer import Replay
 from bdq.train.replay.sum_tree import SumTree
-from bdq.train.sources.collect import Collector, RolloutRequest
+from bdq.train.sources.collect import Collector, Place, RolloutRequest
 from helpers import config_of, spec_of
 from toys import Counter
 
@@ -25,7 +25,7 @@ def collector(mode=None):
     config = config_of(hidden=[4])
     policy = build_policy(SPEC, config)
     return Collector(
-        simulators, build_agent(policy, SPEC, config).explorer(policy), 0, 0, len(MAKERS)
+        simulators, build_agent(policy, SPEC, config).explorer(policy), 0, Place(0, len(MAKERS))
     )
 
 

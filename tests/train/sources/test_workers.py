@@ -8,6 +8,8 @@ import psutil
 import pytest
 
 from bdq.train.checkpoint.run_dir import Run
+from bdq.train.envs.trial import Timing
+from bdq.train.hardware import usable_cores
 from bdq.train.sources.balance import learners_share, worker_count
 from helpers import arrays_of, config_of, eventually, quick_train, same_arrays
 from toys import Masked
@@ -49,9 +51,7 @@ def notes(folder, name):
 @pytest.mark.parametrize("algo", ["bdq", "factored-pg"])
 def test_a_run_is_the_same_however_its_environments_are_shared(tmp_path, monkeypatch, algo):
     def arrays(workers, share):
-        monkeypatch.setattr(
-            "bdq.train.sources.online.OnlineSource._learners_share", lambda *_: share
-        )
+        monkeypatch.setattr("bdq.train.sources.online.learners_envs", lambda *_: share)
         settings = {"algo": algo, "steps": 1500, "rollout": 16, "eval_episodes": 0}
         return arrays_of(quick_train(Masked, tmp_path / str(workers), workers=workers, **settings))
 
@@ -66,12 +66,29 @@ def test_the_learner_steps_what_lets_it_end_with_the_workers(workers, load, shar
     assert learners_share(16, workers, load) == share
 
 
+QUICK, SLOW = Timing(1e-4, 1e-4, 1e-4), Timing(5e-3, 5e-3, 5e-3, slow=True)
+
+
 @pytest.mark.parametrize(
-    ("cores", "threads", "workers"), [(1, None, 0), (2, None, 1), (2, 1, 0), (8, 2, 1), (8, 8, 4)]
+    ("timing", "cores", "settings", "workers"),
+    [
+        (QUICK, 1, {}, 0),
+        (QUICK, 2, {}, 1),
+        (QUICK, 8, {}, 4),
+        (QUICK, 1, {"workers": 3}, 3),
+        (SLOW, 8, {}, 8),
+        (SLOW, 2, {"steps_per_update": 1}, 2),
+        (SLOW._replace(waits=True), 1, {"envs": 40}, 40),
+    ],
 )
-def test_workers_keep_to_the_cores_that_a_run_was_given(monkeypatch, cores, threads, workers):
+def test_workers_follow_the_simulator_and_then_the_cores(timing, cores, settings, workers):
+    assert worker_count(config_of(**settings), timing, cores) == workers
+
+
+@pytest.mark.parametrize(("cores", "threads", "usable"), [(2, None, 2), (2, 1, 1), (64, None, 8)])
+def test_a_run_keeps_to_the_cores_that_it_was_given(monkeypatch, cores, threads, usable):
     monkeypatch.setattr("bdq.cpus.usable_cores", lambda: cores)
-    assert worker_count(config_of(threads=threads)) == workers
+    assert usable_cores(config_of(threads=threads)) == usable
 
 
 @pytest.mark.parametrize("warm", [False, True])
@@ -161,8 +178,8 @@ def test_no_simulators_program_outlives_the_run(tmp_path, ending, code):
 def test_sigterm_saves_and_ends_a_run_whose_worker_hangs(tmp_path):
     body = """
     import time
-    from bdq.train.sources import processes, workers
-    processes.CLOSING_SECONDS = workers.SECONDS_TO_STOP = 0.1
+    from bdq.train.sources import pool
+    pool.SECONDS_TO_STOP = 0.1
     learner = os.getpid()
 
     class Hangs(toys.Copy):
@@ -177,5 +194,5 @@ def test_sigterm_saves_and_ends_a_run_whose_worker_hangs(tmp_path):
 
     run(Hangs, steps=10**6, workers=1)
     """
-    assert "did not finish its step" in run_script(tmp_path, body, code=1)
+    run_script(tmp_path, body, code=143)
     assert Run(tmp_path / "run").spec().provenance["step"] == 1536
