@@ -26,11 +26,18 @@ class Explorer:
             & (not (spec.masked or spec.mask_in_observation))
         )
         self._std = self._noisy * config.noise * (self._high / 2 - self._low / 2)
+        self._adds_noise = bool(self._noisy.any())
+        self._takes_random_bins = bool(spec.bins) and not self._noisy.all()
+        self._counts = np.array(spec.bin_counts)
+        self._table = np.array(
+            [value for values in spec.bins or () for value in values], np.float32
+        )
+        self._starts = self._counts.cumsum() - self._counts
 
     def figures(self, progress: float, warming_up: bool) -> dict[str, float]:
         """How much it explores at this point of the run."""
-        figures = {"noise": self._config.noise} if self._noisy.any() else {}
-        if self.spec.bins and not self._noisy.all():
+        figures = {"noise": self._config.noise} if self._adds_noise else {}
+        if self._takes_random_bins:
             epsilon = 1.0 if warming_up else linear_schedule(self._config.epsilon, progress)
             figures["epsilon"] = epsilon
         return figures
@@ -44,17 +51,16 @@ class Explorer:
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The actions to execute, and the choices to store for them."""
-        network = self.policy.network
         actions, *indices = self.greedy(observations, masks)
         choices = indices[0] if indices else actions
         if (epsilon := self.figures(progress, warming_up).get("epsilon")) is not None:
             random = (rng.random(choices.shape) < epsilon) & ~self._noisy
             choices = np.where(random, self._random_bins(len(choices), masks, rng), choices)
-            actions = network.action(*self.policy.tensors(choices)).numpy(force=True)
-        if self._noisy.any():
+            actions = self._table[self._starts + choices]
+        if self._adds_noise:
             noise = (self._std * rng.standard_normal(actions.shape)).astype(np.float32)
             actions = (actions + noise).clip(self._low, self._high)
-            choices = network.choice(*self.policy.tensors(actions)).numpy(force=True)
+            choices = self.policy.network.choice(*self.policy.tensors(actions)).numpy(force=True)
         return actions, choices
 
     def greedy(self, rows: np.ndarray, masks: np.ndarray | None) -> list[np.ndarray]:
@@ -68,10 +74,10 @@ class Explorer:
     def _random_bins(
         self, rows: int, masks: np.ndarray | None, rng: np.random.Generator
     ) -> np.ndarray:
+        if masks is None:
+            return (rng.random((rows, len(self._counts))) * self._counts).astype(np.int64)
         grid = self.policy.network.grid
         assert grid is not None
-        if masks is None:
-            return (rng.random((rows, grid.branches)) * grid.counts).astype(np.int64)
         draws = rng.random((rows, grid.branches, grid.width))
         with torch.inference_mode():
             return grid.allowed_only(*self.policy.tensors(draws, masks)).argmax(2).numpy(force=True)

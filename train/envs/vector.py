@@ -111,6 +111,9 @@ class EnvGroup(Simulators):
         self._mask_methods = [mask_method(env) if spec.masked else None for env in envs]
         layout = spec.observation
         self.observations = np.zeros((self.count, *layout.row_shape), layout.row_dtype)
+        # Floats of this shape are a row as they are, and need no conversion.
+        is_row = not (layout.nested or layout.is_image) and len(layout.fields[0].shape) == 1
+        self._plain_shape = layout.row_shape if is_row else None
 
     def reset(self, seed: int) -> None:
         self._begin({index: seed + index for index in range(self.count)})
@@ -151,7 +154,11 @@ class EnvGroup(Simulators):
     def _observe(
         self, index: int, observation: Any, info: dict[str, Any], terminated: bool = False
     ) -> None:
-        self.observations[index] = self.spec.observation.flatten(observation)
+        plain = type(observation) is np.ndarray and observation.dtype.kind == "f"
+        is_row = plain and observation.shape == self._plain_shape
+        self.observations[index] = (
+            observation if is_row else self.spec.observation.flatten(observation)
+        )
         if self.exact_range:
             self.exact_range.add(observation)
         if self.spec.masked or MASK_KEY in info:
