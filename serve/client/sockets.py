@@ -5,8 +5,7 @@ import socket
 import ssl
 import threading
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from numbers import Real
 from time import monotonic, sleep
@@ -53,8 +52,7 @@ class Link:
         except NOT_READY:
             sent = 0
         if sent < len(data):
-            with self._blocking(deadline):
-                self._socket.sendall(memoryview(data)[sent:])
+            self._blocking(self._socket.sendall, memoryview(data)[sent:], deadline)
 
     def receive(self, deadline: float) -> bytes:
         data, began = None, monotonic()
@@ -66,18 +64,16 @@ class Link:
             except NOT_READY:
                 yield_core()  # the server may be waiting for this core
         if data is None:
-            with self._blocking(deadline):
-                data = self._socket.recv(CHUNK_BYTES)
+            data = self._blocking(self._socket.recv, CHUNK_BYTES, deadline)
         if not data:
             raise ConnectionError("the server closed the connection")
         self._last_wait = monotonic() - began
         return data
 
-    @contextmanager
-    def _blocking(self, deadline: float) -> Iterator[None]:
+    def _blocking(self, operation: Callable[[Any], Any], argument: Any, deadline: float) -> Any:
         self._socket.settimeout(time_left(deadline))
         try:
-            yield
+            return operation(argument)
         finally:
             self._socket.setblocking(False)
 
