@@ -4,6 +4,8 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -47,6 +49,24 @@ def cores(env: str) -> dict:
     return dict(zip(("1 core", "2 cores"), map(round, np.median(turns, 0)), strict=True))
 
 
+def costs(env: str) -> dict:
+    """Where one core's time goes, and so how many simulating cores one learner keeps up with."""
+    learning = [0.0]
+    learn = Learner.learn
+
+    def timed(*arguments: Any) -> Any:
+        start = time.monotonic()
+        figures = learn(*arguments)
+        learning[0] += time.monotonic() - start
+        return figures
+
+    with tempfile.TemporaryDirectory() as folder, patch.object(Learner, "learn", timed):
+        run = train(env, folder, seconds=SECONDS / 2, threads=1, eval_episodes=0, progress=False)
+        last = run.metrics()[-1]
+    update, step = learning[0] / last["updates"], (last["seconds"] - learning[0]) / last["step"]
+    return {"update ms": round(1e3 * update, 2), "step ms": round(1e3 * step, 3)}
+
+
 def full_replay() -> dict:
     """The first rows are copied all through the replay: the same memory as a million steps."""
     result = {}
@@ -72,5 +92,6 @@ if __name__ == "__main__":
     jobs = {f"paper {env}": (paper, f"{env}-v5") for env in ("Hopper", "Walker2d", "Humanoid")}
     for env in ("Hopper", "Walker2d", "HalfCheetah", "Ant", "Humanoid"):
         jobs[f"default {env}"] = cores, f"{env}-v5"
+        jobs[f"costs {env}"] = costs, f"{env}-v5"
     for key, job in {**jobs, "full replay": (full_replay,)}.items():
         print(key, results.get(key, *job), flush=True)

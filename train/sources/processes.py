@@ -7,6 +7,7 @@ environment, if the learner has no other thread by then. Otherwise it is a fresh
 gets the environment's factory through cloudpickle. Neither way runs the user's script again.
 """
 
+import multiprocessing
 import os
 import pickle
 import signal
@@ -78,7 +79,8 @@ class Host:
             self._wait()
 
     def _fork(self) -> None:
-        if threading.active_count() > 1:
+        # multiprocessing lets no copy of a daemon have children.
+        if threading.active_count() > 1 or multiprocessing.current_process().daemon:
             return
         ours, theirs = socket.socketpair()
         _flush()
@@ -119,30 +121,44 @@ def _host(control: socket.socket, make: Make) -> None:
     os.setpgid(0, 0)  # Ctrl-C is for the learner, which saves first
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)  # a simulator's program would inherit SIG_IGN
-    pids = []
+    context = multiprocessing.get_context("fork")
+    workers: list[Any] = []
     try:
         while pipes := socket.recv_fds(control, 1, 1)[1]:
             frozen_generators()
-            if not (pid := os.fork()):
-                control.close()
-                os.setpgid(0, 0)
-                os.set_inheritable(pipes[0], False)
-                pipe = Connection(pipes[0])
-                _exit_after(lambda: pipe.recv()(pipe, make))  # noqa: B023
-            os.close(pipes[0])
-            pids.append(pid)
-            control.sendall(PID.pack(pid))
+            _end([worker for worker in workers if _has_ended(worker.pid)], workers)
+            with Connection(pipes[0]) as pipe:
+                workers.append(context.Process(target=_work, args=(control, pipe, make)))
+                workers[-1].start()
+            control.sendall(PID.pack(workers[-1].pid))
     finally:
         deadline = time.monotonic() + CLOSING_SECONDS
-        for pid in pids:  # none is reaped before this, so no other process can have taken its id
-            while time.monotonic() < deadline and not _has_ended(pid):
-                time.sleep(0.005)
-            _kill_group(pid)
-            os.waitpid(pid, 0)
+        while time.monotonic() < deadline and not all(_has_ended(w.pid) for w in workers):
+            time.sleep(0.005)
+        _end(list(workers), workers)
+
+
+def _work(control: socket.socket, pipe: Connection, make: Make) -> None:
+    control.close()
+    os.setpgid(0, 0)
+    os.set_inheritable(pipe.fileno(), False)
+    with suppress(EOFError, ConnectionError):  # the learner has gone
+        pipe.recv()(pipe, make)
+
+
+def _end(ending: list[Any], workers: list[Any]) -> None:
+    """A worker is reaped only after its group is killed, so no other process can have its id."""
+    for worker in ending:
+        _kill_group(worker.pid)
+        worker.join()
+        workers.remove(worker)
 
 
 def _has_ended(pid: int) -> bool:
-    return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+    try:
+        return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+    except ChildProcessError:  # starting another worker has just reaped it
+        return True
 
 
 def _kill_group(pid: int) -> None:
@@ -154,7 +170,7 @@ def _kill_group(pid: int) -> None:
 def _exit_after(work: Callable[[], None]) -> NoReturn:
     """A fork must never return into the code that it was copied from."""
     try:
-        with suppress(EOFError, ConnectionError):  # the learner has gone
+        with suppress(ConnectionError):  # the learner has gone
             work()
     except BaseException:
         traceback.print_exc()
