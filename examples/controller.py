@@ -29,11 +29,13 @@ def main() -> None:
         policy.timeout = period / 2
         for episode in range(arguments.episodes):
             observation, _ = env.reset(seed=episode)
-            total, unfamiliar, missed_in_a_row, done = 0.0, 0, 0, False
+            policy.reset()  # on a robot with position targets: policy.reset(action=measured_pose)
+            total, missed_in_a_row, reward, done = 0.0, 0, None, False
+            unfamiliar = set()
             due = time.monotonic()
             while not done:
-                action = policy.act(observation)
-                unfamiliar += bool(policy.last.unfamiliar)
+                action = policy.act(observation, reward=reward)  # for a server that records
+                unfamiliar.update(policy.last.unfamiliar_names)
                 missed_in_a_row = missed_in_a_row + 1 if policy.last.fallback else 0
                 if missed_in_a_row > MAX_MISSES_IN_A_ROW:
                     raise SystemExit("the server is gone: stopping the robot")
@@ -41,7 +43,9 @@ def main() -> None:
                 total, done = total + float(reward), terminated or truncated
                 due += period
                 time.sleep(max(0.0, due - time.monotonic()))
-            print(f"return {total:.0f}, {unfamiliar} unfamiliar, {policy.misses} missed so far")
+            print(f"return {total:.0f}, {policy.misses} missed so far")
+            if unfamiliar:
+                print("  unfamiliar readings:", ", ".join(sorted(unfamiliar)))
 
 
 if __name__ == "__main__":

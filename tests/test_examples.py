@@ -7,6 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import bdq
+from bdq.export import export
+from bdq.serve.process import ServerProcess
+from helpers import quick_train
+from toys import Copy
+
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
@@ -26,6 +32,16 @@ def test_the_cpp_controller(server, local, observations, tmp_path):
     lines = "".join(" ".join(map(str, row)) + "\n" for row in observations)
     actions = output_of(tmp_path / "controller", server.address, "10000", input=lines)
     assert np.array_equal(np.loadtxt(actions.splitlines(), "f4"), local.act_batch(observations))
+
+    run = quick_train(Copy, tmp_path / "run", smoothing=0.5, history=2)
+    policy, expected = bdq.load(file := export(run, tmp_path / "policy.onnx")), []
+    for _ in range(2):
+        policy.reset()
+        expected += map(policy.act, observations)
+    with ServerProcess(file) as stateful:
+        command = tmp_path / "controller", stateful.address, "10000"
+        actions = output_of(*command, input=f"{lines}\n{lines}")
+    assert np.array_equal(np.loadtxt(actions.splitlines(), "f4"), expected)
 
 
 @pytest.mark.skipif(not shutil.which("grpcurl"), reason="needs grpcurl")

@@ -1,5 +1,5 @@
 // A controller built from protos/policy.proto alone. Each line of standard input is one
-// observation, and each line of standard output is its action.
+// observation, and each line of standard output is its action. An empty line begins a new episode.
 //
 //   make -C examples/cpp
 //   echo "0.1 0.2 0.3" | examples/cpp/build/controller 127.0.0.1:50051
@@ -85,7 +85,13 @@ int main(int argc, char** argv) {
   Stream stream(*stub);
   bdq::v1::ActRequest request;
   request.set_contract(spec.contract());  // a model with other joints will refuse the request
+  request.set_episode_start(true);
   for (std::string line; std::getline(std::cin, line);) {
+    if (line.empty()) {
+      request.clear_state();
+      request.set_episode_start(true);
+      continue;
+    }
     request.set_sequence(request.sequence() + 1);
     request.clear_observation();
     std::istringstream values(line);
@@ -94,10 +100,14 @@ int main(int argc, char** argv) {
     const auto* reply = stream.Step(request, timeout_ms);
     if (!reply) return Fail("no action in time");
     if (reply->has_error()) return Fail(reply->error().message());
-    if (reply->sequence() != request.sequence() || reply->action_size() != spec.branches_size()) {
+    if (reply->sequence() != request.sequence() || reply->action_size() != spec.branches_size() ||
+        reply->next_state_size() != static_cast<int>(spec.state_size())) {
       return Fail("the reply does not fit this step");
     }
     for (float value : reply->action()) std::cout << std::setprecision(9) << value << ' ';
     std::cout << std::endl;
+    // The state moves on only with an action that is applied. It is empty if the policy has none.
+    *request.mutable_state() = reply->next_state();
+    request.set_episode_start(false);
   }
 }
