@@ -53,10 +53,10 @@ def read_recording(folder: str | os.PathLike[str]) -> Recording:
     parts: list[tuple[Spec, Columns]] = []
     specs: dict[str, Spec] = {}
     for file in _files(Path(folder)):
-        for text, messages in _messages_by_spec(file).items():
+        for text, (times, messages) in _messages_by_spec(file).items():
             if text not in specs:
                 specs[text] = Spec.from_dict(json.loads(text))
-            parts.append((specs[text], _columns(specs[text], messages, clients)))
+            parts.append((specs[text], _columns(specs[text], times, messages, clients)))
     if not parts:
         raise ConfigError(f"{folder} holds no steps from `bdq serve --record`")
     for one, other in combinations(specs.values(), 2):
@@ -77,13 +77,16 @@ def _files(path: Path) -> list[Path]:
     return sorted(path.rglob(FILE_PATTERN))
 
 
-def _messages_by_spec(file: Path) -> dict[str, list[Message]]:
+def _messages_by_spec(file: Path) -> dict[str, tuple[list[int], list[bytes]]]:
+    """Their times and their data. To keep the records would make the garbage collector slow."""
     channels: dict[int, str] = {}
-    messages = defaultdict(list)
+    messages: dict[str, tuple[list[int], list[bytes]]] = defaultdict(lambda: ([], []))
     for record in _records(file):
         if isinstance(record, Message):
             if text := channels.get(record.channel_id):
-                messages[text].append(record)
+                times, data = messages[text]
+                times.append(record.log_time)
+                data.append(record.data)
         elif isinstance(record, Channel) and record.topic == TOPIC:
             channels[record.id] = record.metadata[SPEC_KEY]
     return messages
@@ -102,8 +105,10 @@ def _records(file: Path) -> Iterator[McapRecord]:
             raise ConfigError(f"{file} is damaged ({error}): move it out of the folder") from None
 
 
-def _columns(spec: Spec, messages: list[Message], clients: dict[str, int]) -> Columns:
-    steps = StepColumns.FromString(b"".join([message.data for message in messages]))
+def _columns(
+    spec: Spec, times: list[int], messages: list[bytes], clients: dict[str, int]
+) -> Columns:
+    steps = StepColumns.FromString(b"".join(messages))
     rows, layout = np.array(steps.rows[:]), spec.observation
     numbers = [clients.setdefault(name, len(clients)) for name in steps.client]
 
@@ -111,7 +116,7 @@ def _columns(spec: Spec, messages: list[Message], clients: dict[str, int]) -> Co
         return np.frombuffer(b"".join(getattr(steps, field)), dtype).reshape(rows.sum(), *shape)
 
     return {
-        "time": np.repeat([message.log_time for message in messages], rows) / 1e9,
+        "time": np.repeat(times, rows) / 1e9,
         "client": np.repeat(numbers, rows),
         "step": np.array(steps.step[:], np.uint64).repeat(rows),
         "row": np.arange(rows.sum()) - np.repeat(rows.cumsum() - rows, rows),

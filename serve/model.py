@@ -115,8 +115,9 @@ class Model(Actor):
         refuse_nan(self.spec, outputs[0], observations, masks, state)
         if self._familiar is not None:
             low, high = self._familiar
-            outside = (observations < low) | (observations > high)
-            if any_true(outside):
+            below, above = observations < low, observations > high
+            if any_true(below) or any_true(above):
+                outside = below | above
                 rows, columns = (np.flatnonzero(outside.any(axis)).tolist() for axis in (1, 0))
                 return outputs, rows, [self._labels[column] for column in columns]
         return outputs, [], []

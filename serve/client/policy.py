@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bdq.actor import FLOAT32, Actor, StepInfo, any_true
+from bdq.actor import FLOAT32, Actor, StepInfo
 from bdq.errors import DeadlineError, Error, InputError, LimitError, UnavailableError
 from bdq.protos.policy_pb2 import ActReply, SpecReply
 from bdq.serve.wire import check_limit, error_of
@@ -206,7 +206,7 @@ class Client(Actor):
             fault = f"has {len(raw)} bytes of action for {rows} x {self.spec.action.size} values"
         else:
             actions = np.ndarray((rows, self.spec.action.size), FLOAT32, raw)
-            if not any_true(~np.isfinite(actions)):
+            if 0 not in np.isfinite(actions).tobytes():  # quicker than `all`
                 return actions
             fault = "has an action that is not finite"
         raise UnavailableError(f"the reply from {self.address} {fault}")

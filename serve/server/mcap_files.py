@@ -3,6 +3,7 @@
 import fcntl
 import json
 import secrets
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -85,10 +86,11 @@ class McapFile:
                 self._path.unlink()
 
 
-def remove_oldest(folder: Path, keep_bytes: int) -> None:
-    """Remove finished files, oldest first, until the folder's files take `keep_bytes` at most."""
+def remove_oldest(folders: Iterable[Path], keep_bytes: int) -> None:
+    """Remove finished files, oldest first, until the folders' files take `keep_bytes` at most."""
     sizes = {}
-    for path in sorted(folder.rglob(FILE_PATTERN), key=lambda path: path.name):
+    paths = [path for folder in folders for path in folder.glob(FILE_PATTERN)]
+    for path in sorted(paths, key=lambda path: path.name):
         with suppress(FileNotFoundError):  # another worker has removed it
             sizes[path] = path.stat().st_size
     excess = sum(sizes.values()) - keep_bytes

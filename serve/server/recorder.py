@@ -37,7 +37,7 @@ class Recorder:
 
     def __init__(self, settings: ServerSettings, on_dropped: Callable[[int], None]) -> None:
         assert settings.record
-        self._root = root = settings.record
+        root = settings.record
         names = [path.stem for path in settings.models]
         self._folders = {name: root / name if names[1:] else root for name in names}
         try:
@@ -131,7 +131,7 @@ class Recorder:
             if file.add(name, model, time, rows, message):
                 return
             self._finish(name)
-        remove_oldest(self._root, self._keep_bytes)
+        remove_oldest(self._folders.values(), self._keep_bytes)
         file = self._files[name] = McapFile(self._folders[name], self._file_bytes)
         if not file.add(name, model, time, rows, message):
             self._not_written += rows

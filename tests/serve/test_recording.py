@@ -204,10 +204,13 @@ def test_a_file_cut_anywhere_gives_its_whole_chunks_and_damage_is_named(
 
 
 def test_the_oldest_files_make_room_but_never_an_open_one_or_a_strangers(local, tmp_path):
-    (tmp_path / "notes.mcap").write_bytes(b"mine")
+    (tmp_path / "incident").mkdir()
+    kept = [tmp_path / "notes.mcap", tmp_path / "incident" / "bdq-0.mcap"]
+    for file in kept:
+        file.write_bytes(b"mine")
     idle, busy = (recorder_of(tmp_path, workers=2, record_max_bytes=2**20) for _ in range(2))
     add(idle, local, 1, client="idle")
-    eventually(lambda: is_recording(tmp_path))
+    eventually(lambda: any(tmp_path.glob("bdq-*")))
     rng = np.random.default_rng(0)
     for step in range(100):  # 2 MB that do not compress
         request = ActRequest(client="busy", sequence=step, continues=[True] * 1000)
@@ -220,7 +223,7 @@ def test_the_oldest_files_make_room_but_never_an_open_one_or_a_strangers(local, 
     assert 2**19 < sum(file.stat().st_size for file in tmp_path.iterdir()) <= 2**20
     oldest, newest, *_ = steps_in(tmp_path)
     assert (oldest, newest) == ([1, 2], list(range(int(newest[0]), 100)))
-    assert (tmp_path / "notes.mcap").read_bytes() == b"mine"
+    assert [file.read_bytes() for file in kept] == [b"mine"] * 2
 
 
 def test_a_disk_that_hangs_drops_steps_and_counts_each(local, tmp_path, monkeypatch, caplog):

@@ -122,7 +122,8 @@ def test_typed_contents(server):
         ({"observation": np.zeros((1, 3), "i4")}, "must be FP32"),
         ({"observation": np.zeros((0, 3), "f4")}, "shape"),
         ({"observation": np.zeros((301, 3), "f4")}, "RESOURCE_EXHAUSTED"),
-        ({"state": np.zeros((1, 3), "f4")}, "inputs must be"),
+        ({"input": np.zeros((1, 3), "f4")}, "inputs must be"),
+        ({"observation": np.zeros((1, 3), "f4"), "state": np.zeros((1, 2), "f4")}, "has no state"),
     ],
 )
 def test_a_wrong_tensor_is_refused(client, arrays, cause):
