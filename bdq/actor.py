@@ -1,5 +1,6 @@
 """What every policy offers, whether it runs in torch, in onnxruntime or on a server."""
 
+import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -208,6 +209,8 @@ def refuse_nan(
     state: np.ndarray | None = None,
 ) -> None:
     """Raise, with the cause, if the policy returned NaN for a row that has no right action."""
+    if len(actions) == 1 and not math.isnan(actions.item(0)):
+        return  # a control loop's step, for which this is quicker than numpy
     invalid = np.isnan(actions[:, 0])  # a policy fills the whole row with NaN
     if any_true(invalid):
         row = int(invalid.argmax())

@@ -125,7 +125,8 @@ class Client(Actor):
         if os.getpid() != self._pid:
             raise Error("a connection does not survive a fork: call bdq.connect in this process")
         check_limit(len(observations), self._max_rows, "rows")
-        state = self.state_for(len(observations))  # before the lock, so that `advance` sees a race
+        # The state is read before the lock is taken, so that `advance` notices a second thread.
+        state = self.state_for(len(observations)) if self.spec.state else None
         # Ctrl-C can be raised just as `acquire` returns, so that call is inside the `try`.
         try:
             if not self._lock.acquire(timeout=timeout) or self._in_step:

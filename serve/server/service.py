@@ -88,7 +88,7 @@ class PolicyService:
             masks = read_rows("mask", request.mask, request.raw_mask, BOOL, (rows, spec.mask_size))
         if spec.state or request.raw_state or request.state:
             state = _read_state(request, spec, rows)
-        if len(request.reward) not in (0, rows) or len(request.continues) not in (0, rows):
+        if self._engine.recorder and not {len(request.reward), len(request.continues)} <= {0, rows}:
             raise InputError(f"`reward` and `continues` take one value for each of {rows} rows")
         outputs, unfamiliar, names = await self._engine.infer(
             name, model, (observations, masks, state), via, request

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
+import grpc
 import numpy as np
 import psutil
 import pytest
@@ -18,6 +19,7 @@ from mcap.reader import make_reader
 
 import bdq
 from bdq.protos.policy_pb2 import ActRequest
+from bdq.protos.policy_pb2_grpc import PolicyStub
 from bdq.recordings import is_recording, read_recording
 from bdq.serve.model import Model
 from bdq.serve.process import ServerProcess
@@ -25,7 +27,7 @@ from bdq.serve.server import recorder as recorder_module
 from bdq.serve.server.mcap_files import McapFile
 from bdq.serve.server.recorder import Recorder
 from bdq.serve.server.settings import ServerSettings
-from helpers import eventually
+from helpers import eventually, open_channel
 
 
 @pytest.fixture(autouse=True)
@@ -112,6 +114,12 @@ def test_each_row_of_a_batch_is_a_robot_and_each_model_has_a_folder(
         with bdq.connect(server.address, 30, model="masked") as policy:
             for allowed in range(3):
                 policy.act([0, 0], mask=[*(np.arange(4) == allowed), *[True] * 5])
+        request = ActRequest(model="masked", observation=[0, 0], mask=[True] * 9, reward=[1, 2])
+        with (
+            open_channel(server.address) as channel,
+            pytest.raises(grpc.RpcError, match="one value for each of 1 rows"),
+        ):
+            PolicyStub(channel).Act(request)
     episodes = read_recording(tmp_path / stateful_file.stem).episodes
     assert [episode.rewards.tolist() for episode in episodes] == [[1, 2, 3, 4], [-1, -2], [-4]]
     for observations, actions, _, _, states in episodes:

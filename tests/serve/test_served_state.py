@@ -139,7 +139,6 @@ def test_a_request_carries_its_state_or_says_that_it_begins(stateful_file, state
             ({}, "has state, and the request has none"),
             ({"state": [0] * (size - 1), "episode_start": True}, f"expected 1 x {size}"),
             ({"state": [np.nan] * size}, "the state holds a value that is not finite"),
-            ({"episode_start": True, "reward": [1, 2]}, "one value for each of 1 rows"),
         ]:
             with pytest.raises(grpc.RpcError, match=cause):
                 act(ActRequest(observation=ROW, **fields))
