@@ -15,6 +15,8 @@ from bdq.spec import Spec
 from .checkpoint.run_dir import Run
 from .checkpoint.versions import read_checkpoint
 from .config import Config, resolve
+from .config.algorithms import ALGORITHMS
+from .config.defaults import default_algo
 from .config.file import config_text, overridden, read_chosen, read_settings
 from .envs.make import EnvSource
 from .hardware import float32_convolutions, torch_set_up
@@ -23,6 +25,7 @@ from .loop import Loop
 from .reporting.report import Reporter
 from .signals import DeferredSignals
 from .sources.base import Feed, Source
+from .sources.offline import OfflineSource
 from .sources.online import online_source
 
 log = logging.getLogger(__name__)
@@ -32,9 +35,9 @@ Callback = Callable[[Learner], bool | None]
 MAY_CHANGE_ON_RESUME = {"steps", "seconds", "threads", "device", "cuda_graph", "precision"}
 MAY_CHANGE_ON_RESUME |= {"workers", "address", "step_timeout"}
 # These give a policy's weights their meaning, so a run with `init` takes them from the earlier run.
-INHERITED = {"algo", "bins", "bin_power", "action_bounds", "hidden", "head_hidden", "layer_norm"}
-INHERITED |= {"normalize", "knots", "wires", "edges", "gamma", "value_scale", "constants"}
-INHERITED |= {"smoothing", "max_change", "history", "privileged"}
+INTERFACE = {"action_bounds", "smoothing", "max_change", "history", "privileged", "normalize"}
+INHERITED = INTERFACE | {"algo", "bins", "bin_power", "hidden", "head_hidden", "layer_norm"}
+INHERITED |= {"knots", "wires", "edges", "gamma", "value_scale", "constants"}
 
 
 @torch_set_up(1)
@@ -66,8 +69,11 @@ def train(
     chosen = overridden(read_chosen(Path(config)) if config else {}, given)
     if "constants" in chosen:
         raise ConfigError("unknown setting 'constants'")
-    earlier = Run(init) if (init := Config.parse(chosen).init) else None
-    inherited = earlier.snapshot().config.model_dump(include=INHERITED) if earlier else {}
+    named = Config.parse(chosen)
+    if named.dataset and os.path.exists(named.dataset):  # so that it resumes from any folder
+        chosen["dataset"] = os.path.abspath(named.dataset)
+    earlier = Run(named.init) if named.init else None
+    inherited = _inherited(earlier.snapshot().config, chosen) if earlier else {}
     before_traits = resolve(chosen, inherited=inherited)
     run.refuse_if_taken()
     with _source_of(env, before_traits) as source, _memory_errors():
@@ -116,6 +122,14 @@ def resume(
     return run
 
 
+def _inherited(earlier: Config, chosen: dict[str, Any]) -> dict[str, Any]:
+    """Between a log's algorithms and the others, only the policy's interface is handed down."""
+    algo = chosen.get("algo") or default_algo(chosen)
+    if ALGORITHMS[algo].imitates != ALGORITHMS[earlier.algo].imitates:
+        return earlier.model_dump(include=INTERFACE | {"gamma"})
+    return earlier.model_dump(include=INHERITED)
+
+
 def _continued(spec: Spec, source: Source, config: Config) -> Spec:
     """A resumed run's spec, if its source is still the same task."""
     if spec.wrappers is None:  # bdq 0.1.0 did not look for them
@@ -125,7 +139,8 @@ def _continued(spec: Spec, source: Source, config: Config) -> Spec:
         source.traits.fixed.get("envs", config.envs) != config.envs
     )
     if changed:
-        raise ConfigError(f"the environment has changed since the run began: {', '.join(changed)}")
+        task = "log" if config.dataset else "environment"
+        raise ConfigError(f"the {task} has changed since the run began: {', '.join(changed)}")
     return spec
 
 
@@ -149,8 +164,6 @@ def _source_of(
         return online_source(env, config, known)
     if env is not None:
         raise ConfigError("learn from an environment or from a dataset, not both")
-    from .sources.offline import OfflineSource  # needs the `offline` extra
-
     return nullcontext(OfflineSource(config))
 
 

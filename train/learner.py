@@ -14,12 +14,14 @@ from bdq.spec import Spec
 
 from .agents import build_agent
 from .agents.base import UpdateContext, polyak_update
+from .agents.distillation import distil
 from .agents.schedules import linear_schedule
 from .checkpoint.run_dir import Run
 from .checkpoint.snapshot import Snapshot
 from .checkpoint.versions import read_checkpoint
 from .config import Config
-from .config.defaults import UPDATES_PER_ROUND
+from .config.algorithms import ALGORITHMS
+from .config.defaults import TABLE_COLUMNS, UPDATES_PER_ROUND
 from .hardware import learning_device
 from .inputs import stored_spec
 from .means import Means
@@ -126,16 +128,19 @@ class Learner:
     def snapshot(self, eval_return: float | None = None) -> Snapshot:
         config, seen = self.config, self.statistics.steps > 0
         size = self.spec.observation.size
+        dataset = config.dataset
         provenance = {
             "bdq": __version__,
-            **{
-                name: getattr(config, name) for name in ("env", "dataset", "algo", "preset", "seed")
-            },
+            "env": config.env,
+            "dataset": Path(dataset).name if dataset and Path(dataset).is_absolute() else dataset,
+            **{name: getattr(config, name) for name in ("algo", "preset", "seed")},
             # Only that there are some: arguments can hold paths and keys.
             "env_customised": bool(config.env_args or config.wrappers or config.max_episode_steps),
             "step": self.counters.step,
             "eval_return": eval_return,
         }
+        if columns := config.model_dump(include=TABLE_COLUMNS, exclude_none=True):
+            provenance["columns"] = columns  # so that `bdq eval` finds them in another table
         spec = replace(
             self.spec,
             seen_low=tuple(self.statistics.observations.low[:size].tolist()) if seen else (),
@@ -167,14 +172,26 @@ class Learner:
     def start_from(self, earlier: Run) -> None:
         """Take an earlier run's policy, and the statistics that its inputs and values rest on."""
         snapshot = earlier.snapshot()
-        terms = ("observation", "action", "bins", "masked", "privileged")
+        theirs, ours = snapshot.config, self.config
+        # A log places its own bins, so weights that were learned with others cannot be copied.
+        other_network = theirs.constants.logged_bins != ours.constants.logged_bins or (
+            ALGORITHMS[theirs.algo].imitates != ALGORITHMS[ours.algo].imitates
+        )
+        terms = ["observation", "action", "bins", "masked", "privileged"]
+        if other_network and not (self.spec.masked or self.spec.mask_in_observation):
+            terms.remove("bins")
         changed = [t for t in terms if getattr(snapshot.spec, t) != getattr(self.spec, t)]
         if changed := changed or [
             t for t in snapshot.spec.conflicts(self.spec) if t.endswith("names")
         ]:
             raise ConfigError(f"cannot start from {earlier.path}: {', '.join(changed)} differ")
         try:
-            self.policy.load_state_dict(snapshot.policy.state_dict())
+            if other_network:
+                replay = read_checkpoint(earlier.latest_file, "replay")[1]["replay"]
+                rows = (replay[name][replay["is_step"]] for name in ("observations", "masks"))
+                distil(self.policy, snapshot.policy, *rows, self.rng)
+            else:
+                self.policy.load_state_dict(snapshot.policy.state_dict())
         except RuntimeError:
             raise ConfigError(f"cannot start from {earlier.path}: its network differs") from None
         self._begin_with(self.policy)

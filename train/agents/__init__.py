@@ -1,4 +1,4 @@
-"""Update rules: Q-learning, DDPG and the policy gradient."""
+"""Update rules: Q-learning, DDPG, the policy gradient, and imitation of a log."""
 
 from pkgutil import resolve_name
 

@@ -13,6 +13,7 @@ from bdq.spec import Spec
 from bdq.train.config import Config
 from bdq.train.hardware import learning_dtype
 from bdq.train.networks.policy import Checkpointed, Policy
+from bdq.train.networks.privileged import PrivilegedValue
 from bdq.train.replay.buffer import Replay, Windows
 from bdq.train.replay.hindsight import Hindsight
 
@@ -87,6 +88,10 @@ class Agent(Checkpointed, ABC):
         self.dtype = learning_dtype(config, self.device)
         self.feature_shape = policy.features.shape
         self.hindsight: Hindsight | None = None
+        self.privileged = None
+        if spec.privileged:
+            self.privileged = PrivilegedValue(self.feature_shape[0], spec, config).to(self.device)
+            self.feature_shape = (self.privileged.width,)
 
     @abstractmethod
     def learn(
@@ -94,9 +99,9 @@ class Agent(Checkpointed, ABC):
     ) -> Figures:
         """Run a round of updates. `loss` is always among the figures."""
 
-    @abstractmethod
     def _state_values(self, features: Tensor, masks: Tensor | None) -> Tensor:
-        """`[B, columns]`: what returns bootstrap from."""
+        """`[B, columns]`: what returns bootstrap from, for an agent that learns values."""
+        raise NotImplementedError
 
     def explorer(self, policy: Policy) -> Explorer:
         """What acts in the environments, with `policy` or a copy of it."""
@@ -105,9 +110,15 @@ class Agent(Checkpointed, ABC):
     def fit(self, mean: np.ndarray, std: np.ndarray) -> None:
         """Normalise by these moments of the stored rows."""
         self.policy.features.fit(mean, std)
+        if privileged := self.privileged:
+            privileged.features.fit(mean[-privileged.size :], std[-privileged.size :])
 
     def _features(self, rows: Tensor) -> Tensor:
-        return self.policy.features(rows)
+        features = self.policy.features(self.policy.public(rows))
+        return self.privileged.joined(features, rows) if self.privileged else features
+
+    def _public(self, features: Tensor) -> Tensor:
+        return self.privileged.public(features) if self.privileged else features
 
     def _update_target(
         self, target: nn.Module, online: nn.Module, updates_before: int, updates: int
@@ -123,9 +134,8 @@ class Agent(Checkpointed, ABC):
         return self.hindsight.relabel(replay, windows, rng) if self.hindsight else windows
 
     @torch.no_grad()
-    def _with_targets(self, windows: Windows, context: UpdateContext) -> Batch:
-        """Compute the targets of a round's windows."""
-        config = self.config
+    def _inputs(self, windows: Windows, context: UpdateContext) -> tuple[Tensor, Tensor | None]:
+        """The features of the windows' rows, and the masks in force."""
         observations = windows.observations.flatten(0, 1)
         shape = len(observations), *self.feature_shape
         dtype = torch.float32 if context.needs_float32 else self.dtype
@@ -133,8 +143,13 @@ class Agent(Checkpointed, ABC):
         for chunk in self._chunks(0, len(features)):
             features[chunk] = self._features(observations[chunk])
         masks = self._rows(windows.masks) if self.spec.masked else None
-        masks = self.policy.mask_for(observations, masks)
+        return features, self.policy.mask_for(observations, masks)
 
+    @torch.no_grad()
+    def _with_targets(self, windows: Windows, context: UpdateContext) -> Batch:
+        """Compute the targets of a round's windows."""
+        config = self.config
+        features, masks = self._inputs(windows, context)
         length, count = windows.rows.shape
         # No return ends at a window's first row, so that row needs no value.
         chunks = self._chunks(count, len(features))

@@ -11,7 +11,6 @@ from bdq.spec import Spec
 from bdq.train.config import Config
 from bdq.train.networks.base import QFunction
 from bdq.train.networks.policy import Policy
-from bdq.train.networks.privileged import PrivilegedValue
 from bdq.train.replay.buffer import Replay
 
 from .base import Agent, Figures, UpdateContext, value_figures
@@ -30,11 +29,8 @@ class QLearning(Agent):
         super().__init__(policy, spec, config)
         self.target = copy.deepcopy(self.online).requires_grad_(False)
         trained: list[nn.Module] = [self.online]
-        self.privileged = None
-        if spec.privileged:
-            self.privileged = PrivilegedValue(self.feature_shape[0], spec, config).to(self.device)
+        if self.privileged:
             self.privileged_target = copy.deepcopy(self.privileged.value).requires_grad_(False)
-            self.feature_shape = (self.privileged.width,)
             trained.append(self.privileged.value)
         self.optimizer = Optimizer(nn.ModuleList(trained), config.max_grad_norm)
         capture = self.device.type == "cuda" and config.cuda_graph
@@ -44,11 +40,6 @@ class QLearning(Agent):
     def online(self) -> QFunction:
         assert isinstance(self.policy.network, QFunction)
         return self.policy.network
-
-    def fit(self, mean: np.ndarray, std: np.ndarray) -> None:
-        super().fit(mean, std)
-        if privileged := self.privileged:
-            privileged.features.fit(mean[-privileged.size :], std[-privileged.size :])
 
     def learn(
         self, replay: Replay, updates: int, context: UpdateContext, rng: np.random.Generator
@@ -120,10 +111,3 @@ class QLearning(Agent):
             values = target.value(outputs, target.greedy(outputs, masks))
         values = target.bootstrap(values)
         return values + self.privileged_target(features) if self.privileged else values
-
-    def _features(self, rows: Tensor) -> Tensor:
-        features = self.policy.features(self.policy.public(rows))
-        return self.privileged.joined(features, rows) if self.privileged else features
-
-    def _public(self, features: Tensor) -> Tensor:
-        return self.privileged.public(features) if self.privileged else features

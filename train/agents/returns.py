@@ -61,3 +61,21 @@ def conservative_loss(values: Tensor, choices: Tensor) -> Tensor:
     `values` are `[B, N, n]`, and `choices` are `[B, N]`.
     """
     return functional.cross_entropy(values.transpose(1, 2), choices)
+
+
+def imitation_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    """The cross-entropy of each row, as `[B]`: -mean_d sum_a target[d, a] * log pi_d(a | s).
+
+    Both are `[B, N, n]`. A logit of minus infinity marks a bin that cannot be chosen.
+    """
+    return -(targets * logits.clamp(min=-1e4).log_softmax(2)).sum(2).mean(1)
+
+
+def advantage_weights(advantages: Tensor, temperature: float, most: float) -> Tensor:
+    """AWR's weights (Peng and others, 2019), as `[B]` with a mean of 1:
+
+    w[b] = min(exp(z[b] / temperature), most), where z = (A - mean A) / std A
+    """
+    scores = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
+    weights = (scores / temperature).exp().clamp(max=most)
+    return weights / weights.mean()

@@ -22,7 +22,13 @@ def _from_version_1(description: Description, parts: Parts) -> None:
         "wire_smoothing": 0.1,
         "wire_epsilon": 1e-3,
         "child_hidden": 64,
+        "logged_bins": [],
+        "interpolated": [],
+        "mode_floor": 0.02,
     }
+    description["config"] |= {"observations": [], "actions": [], "reward": None, "time": None}
+    description["config"] |= {"episode": None, "terminated": None, "time_format": None}
+    description["config"] |= {"decimal_comma": False, "bad_values": [], "temperature": 0.5}
     description["config"] |= {"workers": None, "address": None, "step_timeout": None}
     description["config"] |= {"cuda_graph": False, "hindsight": 0.0}
     description["config"] |= {"smoothing": 0.0, "max_change": None, "history": 1, "privileged": []}

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .presets import BRANCHING_PAPER, DDPG, DDPG_PAPER, POLICY_GRADIENT
+from .presets import BRANCHING_PAPER, DDPG, DDPG_PAPER, IMITATION, POLICY_GRADIENT
 
 Q_LEARNING = "q_learning:QLearning"
 
@@ -15,6 +15,7 @@ OFF_POLICY = frozenset(
 Q_VALUES = OFF_POLICY | {"double_q", "priority_alpha", "cuda_graph", "privileged"}
 BINNED_Q_VALUES = Q_VALUES | BINS | {"epsilon"}
 LOGS = frozenset({"dataset", "conservatism"})  # the penalty needs a value for each bin
+CLONING = frozenset({"dataset", "bins", "privileged"})
 
 
 class Algorithm(NamedTuple):
@@ -27,6 +28,11 @@ class Algorithm(NamedTuple):
     @property
     def continuous(self) -> bool:
         return "bins" not in self.reads
+
+    @property
+    def imitates(self) -> bool:
+        """Whether it learns the probabilities of a log's actions, and so cannot use a simulator."""
+        return self.agent.startswith("imitation:")
 
 
 ALGORITHMS = {
@@ -55,6 +61,13 @@ ALGORITHMS = {
         "policy_gradient:PolicyGradient",
         POLICY_GRADIENT,
     ),
+    "awr": Algorithm(
+        "imitation:imitation_network",
+        CLONING | {"window", "temperature"},
+        "imitation:AdvantageWeighted",
+        IMITATION,
+    ),
+    "clone": Algorithm("imitation:imitation_network", CLONING, "imitation:Cloning", IMITATION),
 }
 
 

@@ -37,6 +37,9 @@ WITHOUT_A_SIMULATOR: dict[str, Any] = {
     "noise": 0.0,
     "hindsight": 0.0,
 }
+# The settings that say how to read a table.
+TABLE_COLUMNS = {"reward", "time", "episode", "terminated"}  # each names one, and is optional
+TABLE = TABLE_COLUMNS | {"observations", "actions", "time_format", "decimal_comma", "bad_values"}
 
 
 class Traits(NamedTuple):
@@ -61,8 +64,10 @@ def resolve(
     the settings' own defaults, those for the task's traits, those for a log, the algorithm's
     preset, what `init` hands down, what the user chose, and what the source fixes.
     """
-    explicit = {**(inherited or {}), **chosen}
+    explicit = {"algo": default_algo(chosen), **(inherited or {}), **chosen}
     named = Config.parse(explicit)
+    if (imitates := ALGORITHMS[named.algo].imitates) and not named.dataset:
+        raise ConfigError(f"{named.algo} learns from a log, not from a simulator: give dataset")
     if (preset := getattr(ALGORITHMS[named.algo], named.preset)) is None:
         raise ConfigError(f"{named.algo} has no published settings, so it has no preset 'paper'")
     short = traits.time_limit and traits.time_limit <= SHORT_EPISODE
@@ -71,7 +76,7 @@ def resolve(
         **(SHORT_EPISODES if short else {}),
         **(GOALS if traits.goals and "hindsight" not in ignored_by(named.algo) else {}),
         "eval_episodes": min(max(EVALUATION_STEPS // (traits.time_limit or 300), 5), 50),
-        **(OFFLINE if named.dataset else {}),
+        **(OFFLINE if named.dataset and not imitates else {}),
         **preset,
         **explicit,
         **(WITHOUT_A_SIMULATOR if named.dataset else {}),
@@ -85,6 +90,13 @@ def resolve(
             "achieved_goal and desired_goal"
         )
     return config
+
+
+def default_algo(chosen: Mapping[str, Any]) -> str:
+    """awr for a log, unless a chosen setting, such as `conservatism`, asks for Q-learning."""
+    q_learning = (ignored_by("awr") - ignored_by("bdq")) & chosen.keys()
+    paper = chosen.get("preset") == "paper"
+    return "awr" if chosen.get("dataset") and not (q_learning or paper) else "bdq"
 
 
 def _with_budget_and_pace(values: dict[str, Any], traits: Traits) -> dict[str, Any]:
@@ -119,6 +131,10 @@ def ignored_settings(config: Config) -> dict[str, str]:
     if config.dataset:
         names = [*WITHOUT_A_SIMULATOR, "replay_size"]
         reasons |= dict.fromkeys(names, "a run on a dataset keeps all of it and simulates nothing")
+    else:
+        reasons |= dict.fromkeys(TABLE, "it describes a table, and there is no dataset")
+    if config.algo == "clone":
+        reasons |= dict.fromkeys(("gamma", "trace_decay", "value_scale"), "clone learns no values")
     for name in ignored_by(config.algo):
         readers = ", ".join(algo for algo in ALGORITHMS if name in ALGORITHMS[algo].reads)
         reasons[name] = f"{config.algo} does not read it (it is for {readers})"

@@ -39,6 +39,12 @@ class Constants(Settings):
     """Keeps a wire's weight finite at its own action."""
     child_hidden: int = 64
     """The width of the layer through which a branch of factored-pg sees its parents."""
+    logged_bins: list[list[float]] = Field(default_factory=list)
+    """For awr and clone: the bins that the log gave each branch."""
+    interpolated: list[bool] = Field(default_factory=list)
+    """For each of those branches, whether it may act between its bins."""
+    mode_floor: float = 0.02
+    """A bin with less than this share of the best bin's probability does not move the action."""
 
 
 def _as_toml(value: Any) -> Any:
@@ -68,12 +74,35 @@ class Config(Settings):
     max_episode_steps: PositiveInt | None = None
     """A time limit, in place of the environment's own."""
     dataset: str | None = None
-    """A local Minari dataset to learn from, with no environment. Steps then count updates."""
+    """A log to learn from, with no environment: a CSV or Parquet file, a folder that a server
+    recorded into, or a local Minari id. Steps then count updates."""
+
+    # A table
+    observations: list[str] = Field(default_factory=list)
+    """The table's columns that the policy observes, in the order in which it will take them."""
+    actions: list[str] = Field(default_factory=list)
+    """The table's columns that hold the action taken after that observation."""
+    reward: str | None = None
+    """The table's column that holds the reward for that action."""
+    time: str | None = None
+    """The table's column of timestamps or seconds. It gives the period, and gaps end episodes."""
+    episode: str | None = None
+    """The table's column whose value names each row's episode, such as a batch number."""
+    terminated: str | None = None
+    """The table's column that is 1 where an action ended its episode for good, as in a fall."""
+    time_format: str | None = None
+    """How the table spells its times, if that is not detected, such as '%d %b %Y %H:%M:%S'."""
+    decimal_comma: bool = False
+    """The table writes three and a half as 3,5."""
+    bad_values: list[float] = Field(default_factory=list)
+    """The numbers that stand for a failed reading in the table; by default the usual codes."""
 
     # The run
     init: str | None = None
     """An earlier run folder, whose policy and network settings this run starts from."""
-    algo: str = Field("bdq", description=f"One of {', '.join(ALGORITHMS)}.")
+    algo: str = Field(
+        "bdq", description=f"One of {', '.join(ALGORITHMS)}. On a log the default is awr."
+    )
     preset: Literal["fast", "paper"] = "fast"
     """The fast recipe, or the algorithm exactly as it was published."""
     steps: PositiveInt | None = None
@@ -105,7 +134,7 @@ class Config(Settings):
     bin_power: float = Field(1.5, ge=1, le=8)
     """1 spaces bins evenly; more puts them closer together near zero."""
     action_bounds: tuple[float, float] | None = None
-    """The low and high that stand in for an action space's infinite bounds."""
+    """The low and high of a table's actions, or those that stand in for infinite bounds."""
 
     smoothing: float = Field(0.0, ge=0, le=0.999)
     """A Box value's command is this share of the last command, plus the rest of the chosen bin."""
@@ -116,7 +145,7 @@ class Config(Settings):
     history: PositiveInt = Field(1, le=256)
     """The policy sees this many of its last observations, and the actions between them."""
     privileged: list[str] = Field(default_factory=list)
-    """Keys of a Dict observation that only training uses. The policy acts without them."""
+    """Keys of a Dict observation, or a table's columns, that only training uses."""
     hindsight: Share = 0.0
     """The share of replayed steps whose goal is one achieved later; 0.8 where there are goals."""
 
@@ -180,7 +209,10 @@ class Config(Settings):
     double_q: bool = False
     """Let the online network choose the action that the target network values."""
     conservatism: NonNegativeFloat = 0.0
-    """How hard to hold down the values of bins that the data did not take; for logged data."""
+    """For Q-learning on a log: how hard to hold down the values of bins that it did not take."""
+    temperature: PositiveFloat = 0.5
+    """For awr: a logged action weighs e times more for each this many standard deviations of
+    advantage. A higher temperature is nearer to cloning."""
     batch_size: PositiveInt = Field(256, le=65_536)
     """Steps in each update."""
     learning_rate: tuple[PositiveFloat, PositiveFloat] = (2e-3, 1e-4)
@@ -210,7 +242,7 @@ class Config(Settings):
     def _may_have_an_exponent(cls, count: Any) -> Any:
         return float(count) if isinstance(count, str) else count  # as in 1e6
 
-    @field_validator("init", mode="before")
+    @field_validator("init", "dataset", mode="before")
     @classmethod
     def _path_as_text(cls, path: Any) -> Any:
         return os.fspath(path) if isinstance(path, os.PathLike) else path
@@ -220,7 +252,9 @@ class Config(Settings):
     def _storable(cls, value: Any) -> Any:
         return _as_toml(value)
 
-    @field_validator("observation_names", "joint_names", "privileged", mode="before")
+    @field_validator(
+        "observation_names", "joint_names", "privileged", "observations", "actions", mode="before"
+    )
     @classmethod
     def _distinct_names(cls, names: Any) -> Any:
         names = [names] if isinstance(names, str) else _as_toml(names)

@@ -1,6 +1,6 @@
 """From Gymnasium's spaces to the spec's layouts and bins."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -62,18 +62,23 @@ def spaces_of(env: Env | VectorEnv) -> tuple[Space, Space]:
 def check_fits(env: Env | VectorEnv, spec: Spec) -> None:
     """Refuse an environment whose spaces are not the policy's. The order of keys is free."""
     for layout, space in zip((spec.observation, spec.action), spaces_of(env), strict=True):
-        theirs = {field.path: field for field in fields_of(layout.name, space)}
-        ours = {field.path: field for field in layout.fields}
-        for path in [*ours, *(p for p in theirs if not (p and p[0] in layout.optional))]:
-            if fault := _misfit(ours.get(path), theirs.get(path)):
-                raise ContractError(
-                    f"the environment does not fit the policy: {name_of(layout.name, path)} {fault}"
-                )
+        check_fields(layout, fields_of(layout.name, space), "environment")
 
 
-def _misfit(ours: Field | None, theirs: Field | None) -> str | None:
+def check_fields(layout: Layout, fields: Iterable[Field], owner: str) -> None:
+    """Refuse the fields of an environment or a log, if they are not those of a policy's layout."""
+    theirs = {field.path: field for field in fields}
+    ours = {field.path: field for field in layout.fields}
+    for path in [*ours, *(p for p in theirs if not (p and p[0] in layout.optional))]:
+        if fault := _misfit(ours.get(path), theirs.get(path), owner):
+            raise ContractError(
+                f"the {owner} does not fit the policy: {name_of(layout.name, path)} {fault}"
+            )
+
+
+def _misfit(ours: Field | None, theirs: Field | None, owner: str) -> str | None:
     if ours is None or theirs is None:
-        return f"is only in the {'policy' if ours else 'environment'}"
+        return f"is only in the {'policy' if ours else owner}"
     if (ours.kind, ours.shape) != (theirs.kind, theirs.shape):
         return f"is {theirs.kind} {theirs.shape}, and the policy has {ours.kind} {ours.shape}"
     if ours.low:  # an infinite bound of theirs is where training set action_bounds
@@ -119,11 +124,7 @@ def action_layout(space: Space, bounds: tuple[float, float] | None = None) -> La
 
 def bins_of(action: Layout, config: Config) -> tuple[tuple[float, ...], ...]:
     """The values that each branch chooses from."""
-    boxed = sum(field.size for field in action.fields if field.kind == "box")
-    counts = config.bins if isinstance(config.bins, list) else [config.bins] * boxed
-    if len(counts) != boxed:
-        raise ConfigError(f"bins has {len(counts)} counts, and the action has {boxed} Box values")
-    remaining = iter(counts)
+    remaining = iter(box_bin_counts(action, config))
     return tuple(
         tuple(
             _spaced(low, high, next(remaining), config.bin_power, field.whole).tolist()
@@ -133,6 +134,14 @@ def bins_of(action: Layout, config: Config) -> tuple[tuple[float, ...], ...]:
         for field in action.fields
         for low, high in zip(field.low, field.high, strict=True)
     )
+
+
+def box_bin_counts(action: Layout, config: Config) -> list[int]:
+    boxed = sum(field.size for field in action.fields if field.kind == "box")
+    counts = config.bins if isinstance(config.bins, list) else [config.bins] * boxed
+    if len(counts) != boxed:
+        raise ConfigError(f"bins has {len(counts)} counts, and the action has {boxed} Box values")
+    return counts
 
 
 def is_unbounded(bounds: np.ndarray, field: Field) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The bins of all branches as one rectangle `[N, n]`, padded where branches are unequal."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -11,7 +13,7 @@ class Grid(nn.Module):
     valid: Tensor  # [N, n] false for padding
     shares: Tensor  # [N, 1, n] weights of a mean over each branch's real bins
 
-    def __init__(self, bins: tuple[tuple[float, ...], ...]) -> None:
+    def __init__(self, bins: Sequence[Sequence[float]]) -> None:
         super().__init__()
         self.counts = [len(values) for values in bins]
         self.branches, self.width, self.total = len(bins), max(self.counts), sum(self.counts)
@@ -52,6 +54,13 @@ class Grid(nn.Module):
 
     def values(self, indices: Tensor) -> Tensor:
         return self.table.index_select(0, (indices + self.starts).flatten()).view_as(indices)
+
+    def two_hot(self, actions: Tensor) -> Tensor:
+        """`[B, N]` to `[B, N, n]`: weights on the two bins around each value, whose mean it is."""
+        bins = self.table[self.places]
+        passed = ((actions.unsqueeze(2) - bins[:, :-1]) / bins.diff()).clamp(0, 1)
+        passed = torch.where(self.valid[:, 1:], passed, 0)
+        return nn.functional.pad(passed, (1, 0), value=1) - nn.functional.pad(passed, (0, 1))
 
     def nearest(self, actions: Tensor) -> Tensor:
         """The index of each value's nearest bin."""

@@ -20,6 +20,7 @@ from worked import agent_for, fix, learn, replay_with, target_of
 LINE = spaces.Box(-2, 2, (1,))
 UNPUBLISHED = {"preset": "fast", "window": 1}
 BINNED = ["idq", "dueling-ddqn", "additive-q", "factored-pg"]
+ONLINE = [name for name, algorithm in ALGORITHMS.items() if not algorithm.imitates]
 
 
 def settings_for(algo):
@@ -159,7 +160,7 @@ def test_continuous_algorithms_say_what_they_cannot_do(algo):
         agent_for([2], algo=algo, preset="fast")
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize("algo", ONLINE)
 def test_it_learns_across_a_resume_and_acts_the_same_over_grpc(tmp_path, observations, algo):
     settings = settings_for(algo) | ({"edges": [[1, 0]]} if algo == "factored-pg" else {})
     run = quick_train(
@@ -185,7 +186,7 @@ def test_it_honours_masks_in_training_and_in_the_graph(tmp_path, algo):
     assert evaluate(policy, EnvGroup([Masked()], policy.spec), 20, 0).lengths == [5] * 20
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize("algo", ONLINE)
 def test_it_takes_pixels(tmp_path, algo):
     run = quick_train(
         Spot, tmp_path, steps=300, batch_size=8, eval_episodes=1, **settings_for(algo)

@@ -57,6 +57,10 @@ def test_a_default_that_is_edited_in_a_runs_file_becomes_a_choice(short_run, tmp
         ({"preset": "paper", "knots": 5}, "knots .*head_hidden is not 0"),
         ({"preset": "paper", "trace_decay": 0.5}, "trace_decay .*window of 1"),
         ({"dataset": "log-v0", "envs": 4}, "envs .*simulates nothing"),
+        ({"dataset": "log-v0", "algo": "clone", "gamma": 0.9}, "gamma .*clone learns no values"),
+        ({"dataset": "log-v0", "conservatism": 1, "temperature": 1}, "temperature .*for awr"),
+        ({"reward": "score"}, "reward .*there is no dataset"),
+        ({"algo": "clone"}, "learns from a log"),
         ({"priority_alpha": 0.5}, "set window to 1"),
     ],
 )
@@ -65,7 +69,13 @@ def test_a_chosen_setting_that_would_be_ignored_is_refused(settings, message):
         resolve(settings)
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_a_log_gets_awr_unless_a_setting_asks_for_q_learning():
+    assert resolve({"dataset": "log-v0"}).algo == "awr"
+    config = resolve({"dataset": "log-v0", "conservatism": 0.5})
+    assert (config.algo, config.bins) == ("bdq", 9)
+
+
+@pytest.mark.parametrize("algo", [name for name in ALGORITHMS if not ALGORITHMS[name].imitates])
 def test_an_algorithm_reads_the_settings_that_it_declares(tmp_path, algo):
     """Each of its own settings changes what it learns, and it never looks at the others."""
     changes = {"bins": 3, "bin_power": 1, "replay_size": 16, "window": 2, "target_rate": 1}

@@ -55,10 +55,9 @@ def test_the_conservative_loss():
 
 def test_it_finds_the_best_logged_action_and_avoids_the_unlogged_one(tmp_path, caplog):
     caplog.set_level(logging.INFO, "bdq")
-    settings = {"dataset": log_of(), "steps": 600, "bins": 5, "bin_power": 1, **SMALL}
+    settings = {"dataset": log_of(), "steps": 600, "bins": 5, "bin_power": 1, **SMALL}  # Q-learning
     run = train(out=tmp_path / "run", callback=lambda x: x.counters.step > 300, **settings)
-    assert "1000 logged steps" in caplog.text
-    assert "12.5% at most" in caplog.text
+    assert "bdq learns from 1000 logged steps" in caplog.text
     assert resume(run, progress=False).metrics()[-1]["updates"] == 600
     states = np.random.default_rng(1).uniform(-1, 1, (200, 2))
     assert (run.snapshot().actor().act_batch(states) == 0.5).mean() > 0.9
@@ -72,14 +71,47 @@ def test_it_finds_the_best_logged_action_and_avoids_the_unlogged_one(tmp_path, c
         (lambda e: e["actions"][4].fill(np.nan), "action of step 4"),
         (lambda e: e["rewards"].put(5, np.nan), "reward of step 5"),
         (lambda e: e["terminations"].put(9, True), "several episodes"),
-        (lambda e: e["actions"].put(13, 45), r"action\[1\] is 45 in row 6, far outside .*-1 to 1"),
-        (lambda e: e["observations"].put(4, -30), r"observation\[0\] is -30 in row 2, far"),
     ],
 )
 def test_a_bad_episode_is_named(tmp_path, change, cause):
     with pytest.raises(bdq.ConfigError, match=f"episode 7 of 'log-v0'.*{cause}"):
         train(out=tmp_path / "run", dataset=log_of(change))
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda e: e["actions"].put(13, 45), r"action\[1\] in step 6 of episode 7 is 45, far out"),
+        (lambda e: e["observations"].put(4, -30), r"tion\[0\] in step 2 of episode 7 is -30, far"),
+    ],
+)
+def test_a_value_in_other_units_is_named(tmp_path, change, cause):
+    with pytest.raises(bdq.ConfigError, match=cause):
+        train(out=tmp_path / "run", dataset=log_of(change))
+
+
+def test_held_out_episodes_and_bad_value_codes_never_reach_the_replay(tmp_path):
+    dataset, learners = log_of(lambda e: e["observations"].put(18, -9999)), []
+    train(out=tmp_path / "run", dataset=dataset, steps=1, callback=learners.append, **SMALL)
+    stored = set(learners[0].replay.frames[:, 1].tolist())
+    shares = [
+        np.mean([x in stored for x in e.observations[:, 1].tolist()])
+        for e in minari.load_dataset(dataset)
+    ]
+    assert sorted(shares) == [0, 0, 50 / 51] + [1] * 17
+    assert learners[0].replay.frames.min() >= -1
+
+
+def test_a_policy_passes_from_a_simulator_to_a_log_and_back(tmp_path, copy_run, observations):
+    assert main(["eval", str(copy_run.path), "--env", "toys:Copy-v0", "--record", "copy-v0"]) == 0
+    settings = {"dataset": "copy-v0", "init": copy_run, "steps": 100, **SMALL}
+    logged = train(out=tmp_path / "logged", **settings)
+    online = quick_train(Copy, tmp_path / "online", init=logged, steps=16)
+    expected = copy_run.snapshot().actor().act_batch(observations)
+    for run, algo in (logged, "awr"), (online, "bdq"):
+        assert run.snapshot().config.algo == algo
+        assert np.isclose(run.snapshot().actor().act_batch(observations), expected).mean() > 0.9
 
 
 def test_a_slight_overshoot_and_one_bad_value_code_change_nothing_that_matters(tmp_path):

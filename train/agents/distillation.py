@@ -1,0 +1,46 @@
+"""Starting from a policy whose weights cannot be copied, by imitating its actions."""
+
+import numpy as np
+import torch
+
+from bdq.errors import ConfigError
+from bdq.train.networks.base import QFunction
+from bdq.train.networks.imitation import bins_of_network
+from bdq.train.networks.policy import Policy
+
+from .optimizer import Optimizer
+from .returns import imitation_loss
+from .schedules import linear_schedule
+
+PASSES = 30  # over the teacher's observations, up to MOST_UPDATES
+MOST_UPDATES = 3_000
+BATCH_SIZE = 256
+LEARNING_RATE = 5e-3, 1e-4
+# Q-values are read as logits at this temperature, so that advantages start at their usual size.
+Q_TEMPERATURE = 0.1
+
+
+def distil(
+    student: Policy,
+    teacher: Policy,
+    observations: np.ndarray,
+    masks: np.ndarray,
+    rng: np.random.Generator,
+) -> None:
+    """Teach `student` the teacher's choices on stored rows (see inputs.py) and their masks."""
+    network, bins = student.network, bins_of_network(student.network)
+    if bins is None:
+        raise ConfigError("to go on from a policy that was learned from a log, use the algo bdq")
+    student.features.load_state_dict(teacher.features.state_dict())
+    teacher.to(student.device)
+    optimizer = Optimizer(network, 0)
+    temperature = Q_TEMPERATURE if isinstance(network, QFunction) else 1.0
+    updates = min(PASSES * len(observations) // BATCH_SIZE, MOST_UPDATES)
+    for update in range(updates):
+        rows = rng.integers(len(observations), size=BATCH_SIZE)
+        inputs, mask = student.tensors(observations[rows], masks[rows] if masks.size else None)
+        with torch.no_grad():
+            targets = bins.two_hot(teacher.choose(inputs, mask)[0])
+        outputs = network(student.features(student.public(inputs))) / temperature
+        loss = imitation_loss(bins.allowed_only(outputs, student.mask_for(inputs, mask)), targets)
+        optimizer.step(loss.mean(), linear_schedule(LEARNING_RATE, update / updates))
