@@ -16,13 +16,15 @@ from bdq.export import export
 from bdq.serve.process import ServerProcess
 from bdq.train.config import resolve
 from bdq.train.sweep.plan import read_trials
+from examples.plant.plant import write_log
 from helpers import quick_train
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["README.md", *(f"docs/{p}.md" for p in ("training", "export", "serving", "reproduction"))]
+MANUAL = "training", "logs", "export", "serving", "reproduction"
+PAGES = ["README.md", *(f"docs/{page}.md" for page in MANUAL)]
 SMALLER = {
     r"--(seconds|steps) \d+": "--steps 1200",
-    r"(--dataset \S+)": r"\1 --steps 5",
+    r"(train --dataset \S+)": r"\1 --steps 5",
     r"steps=[\d_]+": "steps=1200",
     r"--episodes \d+": "--episodes 2",
     r"timeout=[\d.]+": "timeout=10",
@@ -63,6 +65,8 @@ def test_a_pages_snippets_run_in_order(page, hopper, socket_address, tmp_path, m
     for pattern, smaller in SMALLER.items():
         text = re.sub(pattern, smaller, text)
     shutil.copy(hopper[1], "policy.onnx")
+    if "log.csv" in text:
+        write_log("log.csv", batches=2)
     if "--out runs/hopper " not in text:
         shutil.copytree(hopper[0], "runs/hopper")
     addresses = {"unix:/tmp/policy.sock": socket_address}

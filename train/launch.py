@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from bdq.errors import ConfigError, TrainingError
+from bdq.recordings import is_recording
 from bdq.spec import Spec
 
 from .checkpoint.run_dir import Run
@@ -70,8 +71,8 @@ def train(
     if "constants" in chosen:
         raise ConfigError("unknown setting 'constants'")
     named = Config.parse(chosen)
-    if named.dataset and os.path.exists(named.dataset):  # so that it resumes from any folder
-        chosen["dataset"] = os.path.abspath(named.dataset)
+    if named.dataset and (os.path.isfile(named.dataset) or is_recording(named.dataset)):
+        chosen["dataset"] = os.path.abspath(named.dataset)  # to resume from any folder
     earlier = Run(named.init) if named.init else None
     inherited = _inherited(earlier.snapshot().config, chosen) if earlier else {}
     before_traits = resolve(chosen, inherited=inherited)

@@ -195,7 +195,12 @@ class Learner:
         except RuntimeError:
             raise ConfigError(f"cannot start from {earlier.path}: its network differs") from None
         self._begin_with(self.policy)
-        self.statistics.restore(read_checkpoint(earlier.latest_file, "statistics")[1]["statistics"])
+        inherited = Statistics(stored_spec(self.spec).observation)
+        inherited.restore(read_checkpoint(earlier.latest_file, "statistics")[1]["statistics"])
+        if other_network:  # it took over no values, so the earlier rewards say nothing to it
+            self.statistics.observations = inherited.observations
+        else:
+            self.statistics = inherited
 
     def restore(self, path: Path) -> None:
         description, parts = read_checkpoint(path, "policy", "agent", "replay", "statistics")

@@ -1,4 +1,4 @@
-"""d3rlpy's IQL or TD3+BC at its defaults: LOG.npz ALGO SEED UPDATES POLICY.pt. Prints CPU seconds."""
+"""d3rlpy's IQL or TD3+BC at its defaults: LOG.npz ALGO SEED UPDATES POLICY.pt. Prints CPU time."""
 
 import sys
 import time

@@ -56,7 +56,7 @@ POLICY_GRADIENT = {
 OFFLINE: dict[str, Any] = {"conservatism": 0.15, "bins": 9, "trace_decay": 0.92}
 
 # For awr and clone.
-IMITATION: dict[str, Any] = {"bins": 15, "hidden": [256, 256], "trace_decay": 0.8}
+IMITATION: dict[str, Any] = {"bins": 15, "hidden": [256, 256], "trace_decay": 0.95}
 
 # In a short episode a reward has only a few steps to travel back. A long return then mostly adds
 # the noise of later exploration, which hides the effect of a small action.

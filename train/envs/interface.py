@@ -1,6 +1,7 @@
 """The parts of a spec that come from the settings, for an environment or a log alike."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -55,6 +56,14 @@ def with_state(spec: Spec, config: Config) -> Spec:
     if filtered and (whole_box or spec.action.whole.all()):
         raise ConfigError("smoothing and max_change are for Box actions of floats")
     return replace(spec, state=StateSpec(config.history, config.smoothing, _limits(spec, config)))
+
+
+def state_settings(spec: Spec) -> dict[str, Any]:
+    """The settings from which `with_state` would make this spec's state."""
+    if not (state := spec.state):
+        return {}
+    limits = [limit for limit in state.max_change if limit is not None]
+    return {"history": state.history, "smoothing": state.smoothing, "max_change": limits or None}
 
 
 def _limits(spec: Spec, config: Config) -> tuple[float | None, ...]:

@@ -14,7 +14,7 @@ from bdq.errors import ConfigError
 from bdq.train.config import Config, Traits
 from bdq.train.config.algorithms import ALGORITHMS
 from bdq.train.config.defaults import UPDATES_PER_ROUND
-from bdq.train.envs.interface import with_names
+from bdq.train.envs.interface import state_settings, with_names
 from bdq.train.hardware import learner_threads
 from bdq.train.learner import Learner
 from bdq.train.networks.policy import TorchActor
@@ -46,10 +46,14 @@ class OfflineSource(Source):
         self._held_out = steps & _held_out(log) if imitates else np.zeros_like(steps)
         self._steps = steps & ~self._held_out
         self._targets = logged_targets(log)
+        self._rewards = log.centred_rewards if imitates else log.rewards
         # A step that ends a stretch takes a second row, for the observation after it.
         self._continues = log.leads_on & np.append(self._steps[1:], False)
         rows = int(self._steps.sum() + (self._steps & ~self._continues).sum()) + 1
         fixed: dict[str, Any] = {"replay_size": max(rows, 16)}
+        # A recording brings these with it, and a run that starts from this one will need them.
+        fixed |= state_settings(spec)
+        fixed["privileged"] = [*dict.fromkeys(field.path[0] for field in spec.privileged)]
         if imitates and not (spec.masked or spec.mask_in_observation or categorical(spec).all()):
             self.spec = replace(spec, bins=None)
             fixed["constants"] = with_logged_bins(config, spec.action, self._targets[steps])
@@ -111,7 +115,7 @@ class OfflineSource(Source):
             log.stored_rows[rows],
             log.masks[rows],
             choices.numpy(force=True),
-            np.nan_to_num(log.rewards[rows]),
+            self._rewards[rows],
             log.terminated[rows],
             ~self._continues[rows],
             log.stored_rows[after],

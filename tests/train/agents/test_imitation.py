@@ -18,7 +18,7 @@ SMALL = {"hidden": [32], "batch_size": 128, "learning_rate": (1e-2, 1e-4), "prog
 STATES = np.linspace(-0.9, 0.9, 19)[:, None]
 
 
-def table(path, act, reward=lambda x, u: -np.abs(u[:, 0] - 3.1), rows=2000):
+def table(path, act, reward=lambda x, u: 1000 - np.abs(u[:, 0] - 3.1), rows=2000):
     """A state x that no action changes, and the actions u that `act` gives for it."""
     rng = np.random.default_rng(0)
     x = rng.uniform(-1, 1, rows)
@@ -96,7 +96,7 @@ def test_the_estimate_finds_the_true_return(noisy, capsys):
     found = json.loads(evidence(capsys, run, log, "--json"))
     logged = np.loadtxt(log["dataset"], delimiter=",", skiprows=1)
     actions = run.snapshot().actor().act_batch(logged[:, :1])
-    true = -np.abs(actions[:, 0] - 3.1).sum()
+    true = (1000 - np.abs(actions[:, 0] - 3.1)).sum()
     assert found["action_error"] == pytest.approx(np.abs(actions - logged[:, 1:3]).mean() / 10)
     assert found["logged_return"] == pytest.approx(logged[:, 3].sum())
     gain = found["estimated_return"] - found["logged_return"]

@@ -99,7 +99,7 @@ def test_held_out_episodes_and_bad_value_codes_never_reach_the_replay(tmp_path):
         np.mean([x in stored for x in e.observations[:, 1].tolist()])
         for e in minari.load_dataset(dataset)
     ]
-    assert sorted(shares) == [0, 0, 50 / 51] + [1] * 17
+    assert sorted(shares) == [0, 50 / 51] + [1] * 18
     assert learners[0].replay.frames.min() >= -1
 
 

@@ -14,6 +14,7 @@ def actions_on(actor: Actor, log: Log, rows: np.ndarray) -> np.ndarray:
     """`[rows, N]`. A policy with state gets the state that the logged actions led to."""
     actions = []
     for batch in np.split(rows, range(BATCH, len(rows), BATCH)):
+        actor.reset()  # a server that records must not take these for the steps of an episode
         if log.states is not None:
             actor.state = log.states[batch]
         masks = log.masks[batch] if log.spec.masked else None

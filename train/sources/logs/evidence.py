@@ -17,7 +17,7 @@ from bdq.train.replay.statistics import RARE_OBSERVATIONS
 
 from . import read_log
 from .actions import action_error, actions_on, categorical
-from .fitted_q import Steps, fit_gains
+from .fitted_q import FittedQ, Steps
 from .log import Log
 
 MOST_ROWS = 200_000  # a longer log is sampled by episodes
@@ -63,7 +63,7 @@ def evaluate_on_log(actor: Actor, config: Config) -> Evidence:
     steps, gains = _steps(log, actions, config), []
     for fitted, judged in _halves(log, rng):
         with seeded(int(rng.integers(2**31))):
-            fit = fit_gains(steps, fitted, judged, rng)
+            fit = FittedQ(steps, fitted, rng).on(judged)
         if reason := _uncovered(log, fit.offsets, fit.spreads):
             return replace(evidence, unsupported=reason)
         gains.append(float(fit.gains.mean()) * whole.mean_length)
@@ -110,7 +110,7 @@ def _steps(log: Log, actions: np.ndarray, config: Config) -> Steps:
     return Steps(
         features(torch.from_numpy(log.stored_rows)),
         torch.from_numpy(differences),
-        np.nan_to_num(log.rewards),
+        log.centred_rewards,
         log.terminated,
     )
 

@@ -1,6 +1,6 @@
 """Fitted Q evaluation (Le, Voloshin and Yue, 2019): how much a policy would gain on a log.
 
-With d = the logged action less the policy's, and f = (d, d^2) for each branch, the model is
+With d = the logged action less the policy's, and f = (d, |d|, d^2 / 2) for each branch:
 
     Q(s, a) = U(s) + w(s) . (f - m(s)),  where m(s) is the mean of f under the logged behaviour.
 
@@ -22,12 +22,12 @@ from bdq.train.networks.layers import HEAD_GAIN, Linear, stack
 
 GAMMA, TRACE_DECAY = 0.99, 0.8
 SWEEPS = 40  # each computes targets from the last fit, and then fits them
-PASSES, MOST_UPDATES = 60, 2_000  # over the steps, in all sweeps together
+PASSES, MOST_UPDATES = 60, 1_600  # over the steps, in all sweeps together
 WINDOW = 32
 BATCH_SIZE = 256
 LEARNING_RATE = 3e-3, 1e-4
 HIDDEN = 96
-VALUE_SIZE = 7.0
+VALUE_SIZE = 7.0  # rewards are scaled so that values come out near this, as in training
 
 
 class Steps(NamedTuple):
@@ -45,94 +45,77 @@ class Fit(NamedTuple):
     spreads: np.ndarray  # [rows, N]: the mean absolute deviation of d from that
 
 
-class Model(nn.Module):
-    def __init__(self, inputs: int, branches: int) -> None:
-        super().__init__()
-        self.branches = branches
-        self.values, self.behaviour = (
-            stack([inputs, HIDDEN, HIDDEN], True).append(Linear(HIDDEN, outputs, HEAD_GAIN))
-            for outputs in (1 + 2 * branches, 3 * branches)
-        )
+class FittedQ:
+    """It is fitted on the steps in the rows `fitted`. Shapes: N branches, and K = 3N terms."""
 
-    def behaviour_of(self, features: Tensor) -> tuple[Tensor, ...]:
-        """m `[B, 2N]`, and the spread of d `[B, N]`."""
-        return self.behaviour(features).split([2 * self.branches, self.branches], 1)
+    def __init__(self, steps: Steps, fitted: np.ndarray, rng: np.random.Generator) -> None:
+        self._steps, self._fitted, self._rng = steps, fitted, rng
+        d = steps.differences
+        self._branches, self._terms = d.shape[1], torch.cat([d, d.abs(), d.square() / 2], 1)
+        self._updates = min(PASSES * len(fitted) // BATCH_SIZE, MOST_UPDATES) // SWEEPS + 1
+        self._means, self._spreads = self._fit_behaviour()
+        horizon = 1 / max(1 - GAMMA, steps.terminated[fitted].mean())
+        self._scale = VALUE_SIZE / (horizon * np.sqrt(np.mean(steps.rewards[fitted] ** 2)) + 1e-30)
+        self._network = self._new_network(1 + self._terms.shape[1])
+        self._fit_values()
 
-    def value_and_slopes(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """U `[B]` and w `[B, 2N]`."""
-        outputs = self.values(features)
-        return outputs[:, 0], outputs[:, 1:] / self.branches
+    @torch.no_grad()
+    def on(self, rows: np.ndarray) -> Fit:
+        means = self._means[rows]
+        gains = -(self._value_and_slopes(rows)[1] * means).sum(1).numpy() / self._scale
+        return Fit(gains, means[:, : self._branches].numpy(), self._spreads[rows].numpy())
 
+    def _new_network(self, outputs: int) -> nn.Module:
+        widths = [self._steps.features.shape[1], HIDDEN, HIDDEN]
+        return stack(widths, layer_norm=True).append(Linear(HIDDEN, outputs, HEAD_GAIN))
 
-def fit_gains(
-    steps: Steps, fitted: np.ndarray, judged: np.ndarray, rng: np.random.Generator
-) -> Fit:
-    """Fit on the steps in the rows `fitted`, and give the result for the rows `judged`."""
-    model = Model(steps.features.shape[1], steps.differences.shape[1])
-    terms = torch.cat([steps.differences, steps.differences.square() / 2], 1)
-    updates = min(PASSES * len(fitted) // BATCH_SIZE, MOST_UPDATES) // SWEEPS + 1
-    _fit_behaviour(model, steps, terms, fitted, SWEEPS * updates // 2, rng)
-    with torch.no_grad():
-        means, spreads = model.behaviour_of(steps.features)
-    # Values come out near VALUE_SIZE, as in training.
-    horizon = 1 / max(1 - GAMMA, steps.terminated[fitted].mean())
-    scale = VALUE_SIZE / (horizon * np.sqrt(np.mean(steps.rewards[fitted] ** 2)) + 1e-30)
-    usable = np.zeros(len(terms), bool)
-    usable[fitted] = True
-    optimizer = Optimizer(model.values, 0)
-    for sweep in range(SWEEPS):
-        starts = rng.choice(fitted, updates * BATCH_SIZE // WINDOW)
-        windows = np.minimum(starts + np.arange(WINDOW + 1)[:, None], len(terms) - 1)
-        targets = _targets(model, steps, windows, usable, terms, means, scale)
-        drawn = rng.choice(np.flatnonzero(usable[windows[:-1]]), (updates, BATCH_SIZE))
-        for places in drawn:
-            rows = torch.from_numpy(windows.ravel()[places])
-            value, slopes = model.value_and_slopes(steps.features[rows])
-            q = value + (slopes * (terms[rows] - means[rows])).sum(1)
-            loss = nn.functional.mse_loss(q, targets[places])
-            optimizer.step(loss, linear_schedule(LEARNING_RATE, sweep / (SWEEPS - 1)))
-    with torch.no_grad():
-        gains = -(model.value_and_slopes(steps.features[judged])[1] * means[judged]).sum(1)
-    offsets = means[judged, : model.branches]
-    return Fit(gains.numpy() / scale, offsets.numpy(), spreads[judged].numpy())
+    def _value_and_slopes(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        """U `[B]` and w `[B, K]`."""
+        outputs = self._network(self._steps.features[rows])
+        return outputs[:, 0], outputs[:, 1:] / self._branches
 
+    def _fit_behaviour(self) -> tuple[Tensor, Tensor]:
+        """m `[R, K]`, and the spread of d `[R, N]`."""
+        features, branches = self._steps.features, self._branches
+        std, mean = torch.std_mean(self._terms[self._fitted], 0, correction=0)
+        standard, sizes = (self._terms - mean) / (std + 1e-12), [len(mean), branches]
+        network, updates = self._new_network(sum(sizes)), SWEEPS * self._updates // 2
+        optimizer = Optimizer(network, 0)
+        for update, rows in enumerate(self._rng.choice(self._fitted, (updates, BATCH_SIZE))):
+            means, spreads = network(features[rows]).split(sizes, 1)
+            errors = standard[rows] - means
+            deviations = errors[:, :branches].detach().abs()
+            loss = errors.square().mean() + nn.functional.mse_loss(spreads, deviations)
+            optimizer.step(loss, linear_schedule(LEARNING_RATE, update / updates))
+        with torch.no_grad():
+            means, spreads = network(features).split(sizes, 1)
+        return mean + std * means, std[:branches] * spreads
 
-def _fit_behaviour(
-    model: Model,
-    steps: Steps,
-    terms: Tensor,
-    fitted: np.ndarray,
-    updates: int,
-    rng: np.random.Generator,
-) -> None:
-    optimizer = Optimizer(model.behaviour, 0)
-    for update, rows in enumerate(torch.from_numpy(rng.choice(fitted, (updates, BATCH_SIZE)))):
-        means, spreads = model.behaviour_of(steps.features[rows])
-        errors = terms[rows] - means
-        deviations = errors[:, : model.branches].detach().abs()
-        loss = errors.square().mean() + nn.functional.mse_loss(spreads, deviations)
-        optimizer.step(loss, linear_schedule(LEARNING_RATE, update / updates))
+    def _fit_values(self) -> None:
+        optimizer, usable = Optimizer(self._network, 0), np.zeros(len(self._terms), bool)
+        usable[self._fitted] = True
+        for sweep in range(SWEEPS):
+            starts = self._rng.choice(self._fitted, self._updates * BATCH_SIZE // WINDOW)
+            windows = np.minimum(starts + np.arange(WINDOW + 1)[:, None], len(usable) - 1)
+            targets, steps = self._targets(windows, usable), np.flatnonzero(usable[windows[:-1]])
+            for places in self._rng.choice(steps, (self._updates, BATCH_SIZE)):
+                rows = windows.ravel()[places]
+                value, slopes = self._value_and_slopes(rows)
+                q = value + (slopes * (self._terms[rows] - self._means[rows])).sum(1)
+                loss = nn.functional.mse_loss(q, targets[places])
+                optimizer.step(loss, linear_schedule(LEARNING_RATE, sweep / (SWEEPS - 1)))
 
+    @torch.no_grad()
+    def _targets(self, windows: np.ndarray, usable: np.ndarray) -> Tensor:
+        """Q(lambda) of Harutyunyan and others (2016), flat, for `windows` `[T + 1, W]` of rows:
 
-@torch.no_grad()
-def _targets(
-    model: Model,
-    steps: Steps,
-    windows: np.ndarray,
-    usable: np.ndarray,
-    terms: Tensor,
-    means: Tensor,
-    scale: float,
-) -> Tensor:
-    """Q(lambda) of Harutyunyan and others (2016), flat, for `windows` `[T + 1, W]` of rows:
-
-    G[t] = r[t] + gamma * (V[t + 1] + lambda * (G[t + 1] - Q[t + 1])), with Q - V = w . f
-    """
-    rows = torch.from_numpy(windows.ravel())
-    value, slopes = model.value_and_slopes(steps.features[rows])
-    values = (value - (slopes * means[rows]).sum(1)).numpy().reshape(windows.shape)
-    advantages = (slopes * terms[rows]).sum(1).numpy().reshape(windows.shape)
-    rewards = scale * steps.rewards[windows] - advantages
-    discounts = GAMMA * ~steps.terminated[windows]
-    returns = lambda_returns(rewards, discounts, values, usable[windows], TRACE_DECAY)
-    return torch.from_numpy((returns + advantages).ravel())
+        G[t] = r[t] + gamma * (V[t + 1] + lambda * (G[t + 1] - Q[t + 1])), with Q - V = w . f
+        """
+        rows = windows.ravel()
+        value, slopes = self._value_and_slopes(rows)
+        values = (value - (slopes * self._means[rows]).sum(1)).numpy().reshape(windows.shape)
+        advantages = (slopes * self._terms[rows]).sum(1).numpy().reshape(windows.shape)
+        rewards = self._scale * self._steps.rewards[windows] - advantages
+        discounts = GAMMA * ~self._steps.terminated[windows]
+        returns = lambda_returns(rewards, discounts, values, usable[windows], TRACE_DECAY)
+        return torch.from_numpy((returns + advantages).ravel())

@@ -38,6 +38,17 @@ class Log:
         return self.acted & ~np.isnan(self.rewards) & (self.leads_on | self.terminated)
 
     @cached_property
+    def centred_rewards(self) -> np.ndarray:
+        """`[R]`, with 0 where there is none.
+
+        Where nothing terminates, a constant in every reward changes no choice, and a large one
+        would hide the differences that do.
+        """
+        if self.terminated.any() or not self.transitions.any():
+            return np.nan_to_num(self.rewards)
+        return np.nan_to_num(self.rewards - np.median(self.rewards[self.transitions]))
+
+    @cached_property
     def mean_return(self) -> float | None:
         """The mean over episodes of their summed rewards. A missing reward counts as the mean."""
         if not (given := ~np.isnan(self.rewards)).any():

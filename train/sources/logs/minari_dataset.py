@@ -26,7 +26,9 @@ def read_minari(name: str, config: Config, policy: Spec | None) -> Log:
         try:
             dataset = minari.load_dataset(name)
         except FileNotFoundError:
-            raise InputError("no file has that name, and `minari list local` lacks it") from None
+            raise InputError(
+                "it is not a table or a recording, and `minari list local` does not have it"
+            ) from None
         episodes = [episode for episode in dataset if len(episode.rewards)]
     if not episodes:
         raise InputError("it has no steps")
