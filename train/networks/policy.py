@@ -161,5 +161,5 @@ class TorchActor(Actor):
         state = self.state_for(len(observations))
         outputs = self.outputs(observations, masks, state)
         if state is not None:
-            self.state = outputs[-1].copy()  # it can be the action's own array
+            self.advance(state, outputs[-1].copy())  # it can be the action's own array
         return outputs[0]
