@@ -64,7 +64,7 @@ def ours(seed: int, wait: float, during: Any = None, **settings: Any) -> dict[st
 
 def peer(settings: dict[str, Any], seed: int) -> dict[str, Any]:
     arguments = map(json.dumps, (settings, WAIT, ENVS, seed, MOST_PEER_SECONDS))
-    command = [peer_environment("sb3") / "bin/python", FOLDER / "slow_sb3.py", *arguments]
+    command = [peer_environment("ppo") / "bin/python", FOLDER / "slow_sb3.py", *arguments]
     return json.loads(subprocess.check_output(command).splitlines()[-1])
 
 
