@@ -31,5 +31,7 @@ protos:
 	.protoc/bin/pip install --quiet grpcio-tools==1.71.0
 	.protoc/bin/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. \
 		--grpc_python_out=. bdq/protos/policy.proto
+	.protoc/bin/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. \
+		bdq/protos/recording.proto
 	.protoc/bin/python -m grpc_tools.protoc -Iprotos \
 		--descriptor_set_out=protos/open_inference.binpb open_inference.proto
