@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ActRequest(_message.Message):
-    __slots__ = ("sequence", "model", "observation", "raw_observation", "batch", "mask", "raw_mask", "contract", "identify", "named_observation", "state", "raw_state", "episode_start", "client", "continues", "reward")
+    __slots__ = ("sequence", "model", "observation", "raw_observation", "batch", "mask", "raw_mask", "contract", "digest", "identify", "named_observation", "state", "raw_state", "episode_start", "client", "continues", "reward")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
@@ -16,6 +16,7 @@ class ActRequest(_message.Message):
     MASK_FIELD_NUMBER: _ClassVar[int]
     RAW_MASK_FIELD_NUMBER: _ClassVar[int]
     CONTRACT_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
     IDENTIFY_FIELD_NUMBER: _ClassVar[int]
     NAMED_OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -32,6 +33,7 @@ class ActRequest(_message.Message):
     mask: _containers.RepeatedScalarFieldContainer[bool]
     raw_mask: bytes
     contract: str
+    digest: str
     identify: bool
     named_observation: _containers.RepeatedCompositeFieldContainer[NamedValues]
     state: _containers.RepeatedScalarFieldContainer[float]
@@ -40,7 +42,7 @@ class ActRequest(_message.Message):
     client: str
     continues: _containers.RepeatedScalarFieldContainer[bool]
     reward: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, sequence: _Optional[int] = ..., model: _Optional[str] = ..., observation: _Optional[_Iterable[float]] = ..., raw_observation: _Optional[bytes] = ..., batch: _Optional[int] = ..., mask: _Optional[_Iterable[bool]] = ..., raw_mask: _Optional[bytes] = ..., contract: _Optional[str] = ..., identify: bool = ..., named_observation: _Optional[_Iterable[_Union[NamedValues, _Mapping]]] = ..., state: _Optional[_Iterable[float]] = ..., raw_state: _Optional[bytes] = ..., episode_start: bool = ..., client: _Optional[str] = ..., continues: _Optional[_Iterable[bool]] = ..., reward: _Optional[_Iterable[float]] = ...) -> None: ...
+    def __init__(self, sequence: _Optional[int] = ..., model: _Optional[str] = ..., observation: _Optional[_Iterable[float]] = ..., raw_observation: _Optional[bytes] = ..., batch: _Optional[int] = ..., mask: _Optional[_Iterable[bool]] = ..., raw_mask: _Optional[bytes] = ..., contract: _Optional[str] = ..., digest: _Optional[str] = ..., identify: bool = ..., named_observation: _Optional[_Iterable[_Union[NamedValues, _Mapping]]] = ..., state: _Optional[_Iterable[float]] = ..., raw_state: _Optional[bytes] = ..., episode_start: bool = ..., client: _Optional[str] = ..., continues: _Optional[_Iterable[bool]] = ..., reward: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class NamedValues(_message.Message):
     __slots__ = ("name", "values")

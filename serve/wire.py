@@ -44,6 +44,11 @@ def error_of(code: int, message: str) -> Error:
     return _ERROR_OF.get(code, UnavailableError)(message)
 
 
+def check_digest(name: str, digest: str, pinned: str) -> None:
+    if digest != pinned:
+        raise ContractError(f"{name!r} has the digest {digest}, not the pinned {pinned[:100]!r}")
+
+
 def check_limit(amount: int, limit: int, unit: str) -> None:
     if amount > limit:
         raise LimitError(

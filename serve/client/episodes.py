@@ -16,9 +16,10 @@ class EpisodeTracker:
     Another thread's step, or a batch of another size, may be another robot's.
     """
 
-    def __init__(self, model: str, contract: str) -> None:
-        common = ActRequest(model=model, contract=contract, client=secrets.token_hex(8))
-        self._common = common.SerializeToString()
+    def __init__(self, common: ActRequest) -> None:
+        """`common` has the fields that are the same in every request."""
+        client = ActRequest(client=secrets.token_hex(8))
+        self._common = common.SerializeToString() + client.SerializeToString()
         self._starting = True
         self._restarted: list[int] = []
         self._rows = 0

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import threading
 import weakref
 from queue import Empty, SimpleQueue
@@ -11,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from bdq.actor import FLOAT32, Actor, StepInfo
-from bdq.errors import DeadlineError, Error, InputError, LimitError, UnavailableError
-from bdq.protos.policy_pb2 import ActReply, SpecReply
-from bdq.serve.wire import check_limit, error_of
+from bdq.errors import ConfigError, DeadlineError, Error, InputError, LimitError, UnavailableError
+from bdq.protos.policy_pb2 import ActReply, ActRequest, SpecReply
+from bdq.serve.wire import check_digest, check_limit, error_of
 from bdq.spec import Spec
 
 from .dialer import Dialer, File
@@ -24,6 +25,7 @@ from .sockets import check_timeout
 from .transport import Transport
 
 KEEPALIVE_SECONDS = 1.0
+DIGEST = "[0-9a-f]{64}"
 
 
 def connect(
@@ -31,6 +33,7 @@ def connect(
     timeout: float = 1.0,
     *,
     model: str = "",
+    digest: str | None = None,
     fallback: Any = None,
     connect_timeout: float = 5.0,
     lane: bool = True,
@@ -45,6 +48,8 @@ def connect(
             URL. `https://HOST` uses TLS, with the system's root certificates unless `ca` is given.
         timeout: seconds that each step may take.
         model: the model's name, if the server has several.
+        digest: take actions only from the model file with this digest, as `bdq inspect` shows it.
+            Any other raises a ContractError, now or at a later step.
         fallback: what `act` returns when a step gets no action in time: an action, or a function
             from the observation to one. Without it a miss raises.
         connect_timeout: seconds to wait for the server to come up.
@@ -53,10 +58,12 @@ def connect(
         cert, key: PEM files of this client, for mutual TLS.
     """
     check_timeout("timeout", timeout)
+    if digest is not None and not (isinstance(digest, str) and re.fullmatch(DIGEST, digest)):
+        raise ConfigError(f"digest must be the 64 characters that `bdq inspect` shows: {digest!r}")
     transport = Transport(Dialer(address, ca, cert, key), model, lane)
     try:
         spec_reply = transport.connect(check_timeout("connect_timeout", connect_timeout))
-        return Client(transport, spec_reply, model, timeout, fallback)
+        return Client(transport, spec_reply, model, digest, timeout, fallback)
     except BaseException:
         transport.close()
         raise
@@ -69,15 +76,25 @@ class Client(Actor):
     """
 
     def __init__(
-        self, transport: Transport, spec_reply: SpecReply, model: str, timeout: float, fallback: Any
+        self,
+        transport: Transport,
+        spec_reply: SpecReply,
+        model: str,
+        pinned: str | None,
+        timeout: float,
+        fallback: Any,
     ) -> None:
+        if pinned:
+            check_digest(spec_reply.model, spec_reply.digest, pinned)
         self.address = transport.address
         self.timeout = timeout
         self.model = model
         self.digest = spec_reply.digest  # of the model that answered last
         self.spec = Spec.from_dict(json.loads(spec_reply.spec_json))
         self._transport = transport
-        self._episodes = EpisodeTracker(model, spec_reply.contract)
+        self._name, self._pinned = spec_reply.model, pinned
+        common = ActRequest(model=model, contract=spec_reply.contract, digest=pinned)
+        self._episodes = EpisodeTracker(common)
         self._max_rows, self._max_bytes = spec_reply.max_batch, spec_reply.max_message_bytes
         self._fallback = None if fallback is None else Fallback(fallback, self.spec)
         self._sequence = 0
@@ -200,6 +217,8 @@ class Client(Actor):
     def _actions_of(self, reply: ActReply, rows: int) -> np.ndarray:
         if reply.HasField("error"):
             raise error_of(reply.error.code, reply.error.message)
+        if self._pinned:  # a server of bdq 0.1.0 ignores the request's digest
+            check_digest(self._name, reply.digest, self._pinned)
         raw = reply.raw_action
         if reply.sequence != self._sequence:
             fault = f"answers step {reply.sequence}, not step {self._sequence}"

@@ -13,7 +13,7 @@ from bdq import __version__
 from bdq.errors import InputError
 from bdq.protos.policy_pb2 import ActRequest
 from bdq.serve.model import Inputs, Model
-from bdq.serve.wire import UnknownModelError, check_limit
+from bdq.serve.wire import UnknownModelError, check_digest, check_limit
 
 from .decoding import join_parts, match_names, parse, read_rows
 from .engine import Engine
@@ -145,6 +145,8 @@ class OpenInferenceService:
                         f"{tensor.name[:100]!r} uses {feature}, which this server does not support"
                     )
         name, model = self._find(request.model_name, request.model_version)
+        if "digest" in request.parameters:
+            check_digest(name, model.digest, request.parameters["digest"].string_param)
         wanted = [output.name for output in request.outputs] or model.outputs
         if len(set(wanted) & set(model.outputs)) != len(wanted):
             raise InputError(f"ask for each output once at most, from {model.outputs}")

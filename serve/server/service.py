@@ -9,7 +9,7 @@ import numpy as np
 from bdq.actor import FLOAT32
 from bdq.errors import ContractError, InputError
 from bdq.protos.policy_pb2 import ActReply, ActRequest, Refusal, SpecRequest
-from bdq.serve.wire import check_limit
+from bdq.serve.wire import check_digest, check_limit
 from bdq.spec import Spec
 
 from .decoding import join_parts, match_names, parse, read_rows
@@ -63,9 +63,12 @@ class PolicyService:
         if request.identify:
             reply = ActReply(sequence=request.sequence, server_id=self._server_id)
             return reply.SerializeToString()
-        self._engine.budget.reserve(size)
-        repository = self._engine.repository
+        engine = self._engine
+        engine.budget.reserve(size)
+        repository = engine.repository
         name, model = repository.find(request.model)
+        if request.digest:
+            check_digest(name, model.digest, request.digest)
         spec, layout, lineage = model.spec, model.spec.observation, repository.lineages[name]
         if (contract := request.contract) and not lineage.accepts(contract):
             raise ContractError(
@@ -88,9 +91,9 @@ class PolicyService:
             masks = read_rows("mask", request.mask, request.raw_mask, BOOL, (rows, spec.mask_size))
         if spec.state or request.raw_state or request.state:
             state = _read_state(request, spec, rows)
-        if self._engine.recorder and not {len(request.reward), len(request.continues)} <= {0, rows}:
+        if engine.recorder and not {len(request.reward), len(request.continues)} <= {0, rows}:
             raise InputError(f"`reward` and `continues` take one value for each of {rows} rows")
-        outputs, unfamiliar, names = await self._engine.infer(
+        outputs, unfamiliar, names = await engine.infer(
             name, model, (observations, masks, state), via, request
         )
         reply = ActReply()  # to set its fields is quicker than to pass them

@@ -37,12 +37,12 @@ def frozen(process):
 
 
 @contextmanager
-def client_of(servicer):
+def client_of(servicer, **options):
     mock = grpc.server(ThreadPoolExecutor(2))
     add_PolicyServicer_to_server(servicer, mock)
     port = mock.add_insecure_port("127.0.0.1:0")
     mock.start()
-    with bdq.connect(f"127.0.0.1:{port}", 10) as policy:
+    with bdq.connect(f"127.0.0.1:{port}", 10, **options) as policy:
         yield policy
     mock.stop(0).wait()
 
@@ -50,6 +50,26 @@ def client_of(servicer):
 def spec_reply_of(server):
     with open_channel(server.address) as channel:
         return PolicyStub(channel).GetSpec(SpecRequest())
+
+
+def test_a_pin_holds_against_a_server_that_ignores_it(server, local):
+    sent = []
+
+    class Ignoring(PolicyServicer):
+        def GetSpec(self, request, context):
+            return spec_reply_of(server)
+
+        def ActStream(self, requests, context):
+            for request in requests:
+                sent.append(request.digest)
+                yield ActReply(sequence=request.sequence, raw_action=bytes(8), digest="other")
+
+    with (
+        client_of(Ignoring(), digest=local.digest) as policy,
+        pytest.raises(bdq.ContractError, match="has the digest other"),
+    ):
+        policy.act(UP)
+    assert sent == [local.digest]
 
 
 def test_it_acts_as_the_local_policy_does(copy_file, local, observations, way):
