@@ -52,7 +52,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # numpy's thread pool would be idle, and gRPC's own log lines repeat what our errors say.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    log_to_stderr()
+    if name != "serve":  # the server has a log of its own
+        log_to_stderr()
     extra, summary = COMMANDS[name]
     if extra != "serve":  # importing torch makes many objects, and collecting them finds nothing
         gc.set_threshold(100_000)

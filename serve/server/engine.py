@@ -1,7 +1,6 @@
-"""What every protocol shares: the models, the limits, the streams, metrics and recorder."""
+"""What every protocol shares: the models, the limits, the streams, metrics, log and recorder."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
@@ -14,6 +13,7 @@ from bdq.serve.model import Inference, Inputs, Model
 from bdq.serve.wire import code_of
 
 from .budget import ByteBudget
+from .incidents import Incidents
 from .metrics import Metrics
 from .models import ModelRepository
 from .scheduler import Scheduler
@@ -22,7 +22,6 @@ from .settings import ServerSettings
 if TYPE_CHECKING:
     from .recorder import Recorder
 
-log = logging.getLogger(__name__)
 Answer = Callable[[bytes], Awaitable[bytes]]  # from a serialised request to its serialised reply
 STATUSES = {status.value[0]: status for status in grpc.StatusCode}
 
@@ -32,6 +31,7 @@ class Engine:
         self.settings = settings
         self.metrics = metrics
         self.repository = ModelRepository(settings.models, metrics.reloaded)
+        self.incidents = Incidents(self.repository.models)
         self.budget = ByteBudget(settings.max_bytes_in_flight)
         self.recorder: Recorder | None = None
         self.draining = False
@@ -51,7 +51,10 @@ class Engine:
         """`request` is read only for what a recording holds beside the arrays."""
         start = perf_counter()
         result = await self._scheduler.infer(model, inputs, indices)
-        self.metrics.answered(name, via, perf_counter() - start, len(inputs[0]), len(result[1]))
+        unfamiliar = len(result[1])
+        self.metrics.answered(name, via, perf_counter() - start, len(inputs[0]), unfamiliar)
+        if unfamiliar:
+            self.incidents.unfamiliar(name, unfamiliar, result[2])
         if self.recorder:
             self.recorder.add(name, model, request, inputs, result[0][0])
         return result
@@ -59,12 +62,14 @@ class Engine:
     def refusal(self, error: Exception, via: str) -> tuple[grpc.StatusCode, str]:
         """Count a failure, and return the client's status and message, which has no traceback."""
         if not isinstance(error, Error):
-            log.error("a request failed", exc_info=error)
+            self.incidents.failed(error)
             error = Error("the server failed; its log has the cause")
         # Its frames hold the request, and a cycle through a future would keep that in memory.
         error.__traceback__ = None
         code = STATUSES[code_of(error)]
         self.metrics.refused(via, code.name)
+        if not (self.draining and isinstance(error, UnavailableError)):  # a clean stop is no fault
+            self.incidents.refused(via, code.name, str(error))
         return code, str(error)
 
     async def serve_stream(

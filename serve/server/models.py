@@ -75,11 +75,11 @@ class ModelRepository:
                     self._retries[name] = Retry(delay, monotonic() + delay)
                 if not retry or isinstance(error, ContractError):
                     cause = error if isinstance(error, Error) else repr(error)
-                    log.error("%r keeps its model %.12s: %s", name, old.digest, cause)
+                    log.error("%r keeps its model %s: %s", name, old.digest, cause)
                     self._on_reload(name, "refused")
             else:
                 self.models[name] = new  # a step that has begun keeps the model that it found
-                log.info("%r is now the model %.12s", name, new.digest)
+                log.info("%r is now the model %s", name, new.digest)
                 self._on_reload(name, "loaded")
 
 

@@ -18,10 +18,9 @@ from bdq.serve.model import Inputs, Model
 
 from .mcap_files import McapFile, remove_oldest
 from .settings import ServerSettings
+from .tally import POLL_SECONDS, Tally
 
-log = logging.getLogger(__name__)
 FLUSH_SECONDS = 0.2
-LOG_SECONDS = 10.0  # at least, between two lines about dropped steps
 CLOSE_SECONDS = 2.0  # for the disk to take the last steps
 MAX_QUEUE_BYTES = 2**25
 STEP_BYTES = 2048  # about what a queued step's Python objects take
@@ -53,8 +52,9 @@ class Recorder:
         self._queue: deque[Queued] = deque()
         self._bytes_in = self._bytes_out = 0
         self._on_dropped = on_dropped
-        self._not_queued = self._not_written = self._counted = self._logged = 0  # in rows
-        self._cause, self._logged_at = "", -math.inf
+        self._not_queued = self._not_written = self._counted = 0  # in rows
+        self._cause = ""
+        self._drops = Tally(logging.WARNING, "%d steps were not recorded: %s")
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._write_all, name="bdq-recorder", daemon=True)
         self._thread.start()
@@ -78,8 +78,8 @@ class Recorder:
     async def report_drops(self) -> None:
         """Until cancelled. The writing thread cannot do this, because a disk can block it."""
         while True:
-            await asyncio.sleep(FLUSH_SECONDS)
-            self._report(log_now=monotonic() - self._logged_at > LOG_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
+            self._report()
 
     def close(self) -> None:
         self._closing.set()
@@ -87,15 +87,14 @@ class Recorder:
         if waiting := self._queue.copy():
             self._not_queued += sum(len(step[-1]) for step in waiting)
             self._cause = "the disk is too slow"
-        self._report(log_now=True)
+        self._report(final=True)
 
-    def _report(self, log_now: bool) -> None:
+    def _report(self, final: bool = False) -> None:
         dropped = self._not_queued + self._not_written
         self._on_dropped(dropped - self._counted)
+        self._drops.add(dropped - self._counted, self._cause)
+        self._drops.report(final)
         self._counted = dropped
-        if log_now and dropped > self._logged:
-            log.warning("%d steps were not recorded: %s", dropped - self._logged, self._cause)
-            self._logged, self._logged_at = dropped, monotonic()
 
     def _write_all(self) -> None:
         closing = False

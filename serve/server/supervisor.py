@@ -11,10 +11,10 @@ from multiprocessing.connection import Connection, wait
 
 from bdq.cpus import usable_cores
 from bdq.errors import Error
-from bdq.logs import log_to_stderr
 from bdq.serve.addresses import socket_path
 
 from .listeners import Listeners, claim
+from .log_writer import server_log
 from .metrics import SHARED_FOLDER, start_metrics_server
 from .settings import ServerSettings
 from .worker import SIGNALS, run_worker
@@ -22,6 +22,7 @@ from .worker import SIGNALS, run_worker
 log = logging.getLogger(__name__)
 
 
+@server_log()
 def serve(settings: ServerSettings, on_ready: Callable[[str], None]) -> None:
     """Serve until SIGTERM or SIGINT. `on_ready` gets the address once every worker is warm."""
     lane = settings.lane and not settings.tls_cert  # the lane would be a way around TLS
@@ -103,9 +104,9 @@ def _worker_main(
         parent.join()
         os.kill(os.getpid(), signal.SIGTERM)
 
-    log_to_stderr()
     threading.Thread(target=stop_with_parent, daemon=True).start()
     try:
-        run_worker(settings, listeners, with_grpc, lambda: reporter.send(""))
+        with server_log():
+            run_worker(settings, listeners, with_grpc, lambda: reporter.send(""))
     except Error as error:
         reporter.send(str(error))

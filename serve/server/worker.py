@@ -1,6 +1,7 @@
 """One serving process, from loading its models to draining its streams."""
 
 import asyncio
+import logging
 import signal
 import ssl
 from collections.abc import Callable
@@ -23,6 +24,7 @@ from .metrics import Metrics, PrometheusMetrics
 from .reflection import add_reflection
 from .settings import ServerSettings
 
+log = logging.getLogger(__name__)
 GRACE_SECONDS = 2.0  # for calls in flight when the server is told to stop
 SIGNALS = signal.SIGTERM, signal.SIGINT, signal.SIGHUP
 
@@ -56,13 +58,15 @@ async def _run(
     if with_grpc:
         _bind(server, settings, listeners.address)
     await server.start()
+    for name, model in engine.repository.models.items():
+        log.info("%r is the model %s", name, model.digest)
 
     async def reload_when_asked() -> None:
         while await reload.wait():
             reload.clear()
             await engine.repository.reload_all()
 
-    background = [reload_when_asked()]
+    background = [reload_when_asked(), engine.incidents.keep_reporting()]
     if settings.watch:
         background.append(engine.repository.watch())
     if engine.recorder:
@@ -79,6 +83,7 @@ async def _run(
     engine.drain()
     await server.stop(GRACE_SECONDS)
     await engine.drained(GRACE_SECONDS)
+    engine.incidents.report(final=True)
     if engine.recorder:
         engine.recorder.close()
 

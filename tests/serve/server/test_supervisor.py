@@ -160,7 +160,7 @@ def test_sigterm_ends_streams_between_steps_and_cleans_up(copy_file, socket_addr
             next(replies)
         requests.put(None)
         with server.process.stderr as log:
-            assert len(log.read().splitlines()) == 1
+            assert [line.split()[1] for line in log] == ["INFO", "INFO"]
     assert [f.name for f in Path(socket_address.removeprefix("unix:")).parent.iterdir()] == [
         "s.lock"
     ]
