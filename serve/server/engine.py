@@ -30,7 +30,9 @@ class Engine:
     def __init__(self, settings: ServerSettings, metrics: Metrics) -> None:
         self.settings = settings
         self.metrics = metrics
-        self.repository = ModelRepository(settings.models, metrics.reloaded)
+        self.repository = ModelRepository(settings.models, self._reloaded)
+        for name, model in self.repository.models.items():
+            metrics.serving(name, model.digest)
         self.incidents = Incidents(self.repository.models)
         self.budget = ByteBudget(settings.max_bytes_in_flight)
         self.recorder: Recorder | None = None
@@ -115,3 +117,7 @@ class Engine:
     async def drained(self, timeout: float) -> None:
         if self._streams:
             await asyncio.wait(self._streams, timeout=timeout)
+
+    def _reloaded(self, name: str, result: str) -> None:
+        self.metrics.serving(name, self.repository.models[name].digest)
+        self.metrics.reloaded(name, result)

@@ -35,6 +35,9 @@ class Metrics:
     def reloaded(self, model: str, result: str) -> None:
         pass
 
+    def serving(self, model: str, digest: str) -> None:
+        pass
+
     def dropped(self, rows: int) -> None:
         pass
 
@@ -58,6 +61,10 @@ class PrometheusMetrics(Metrics):
         self._streams = Gauge("bdq_streams", "Open streams", multiprocess_mode="sum")
         self._reloads = Counter("bdq_reloads", "Attempts to reload", ["model", "result"])
         self._dropped = Counter("bdq_recorder_dropped", "Actions that were not recorded")
+        self._digests = Gauge(
+            "bdq_model_info", "1 for a live digest", ["model", "digest"], multiprocess_mode="max"
+        )
+        self._live: dict[str, Gauge] = {}
         for via, code in product(VIAS, CODES):
             self._refusals.labels(via, code)
         for model, result in product(models, ("loaded", "refused")):
@@ -78,6 +85,13 @@ class PrometheusMetrics(Metrics):
 
     def reloaded(self, model: str, result: str) -> None:
         self._reloads.labels(model, result).inc()
+
+    def serving(self, model: str, digest: str) -> None:
+        old, new = self._live.get(model), self._digests.labels(model, digest)
+        new.set(1)
+        if old and old is not new:
+            old.set(0)  # a series that workers share through files cannot be removed
+        self._live[model] = new
 
     def dropped(self, rows: int) -> None:
         self._dropped.inc(rows)

@@ -37,6 +37,11 @@ def metric(address, name, **labels):
     return sum(found)
 
 
+def live(address, *files):
+    digests = [bdq.load(file).digest for file in files]
+    return [metric(address, "bdq_model_info", model="policy", digest=x) for x in digests]
+
+
 @pytest.mark.parametrize(("unix", "workers"), [(False, "1"), (False, "2"), (True, "1")])
 def test_a_second_server_cannot_take_the_address(
     copy_file, contrary_file, socket_address, unix, workers
@@ -92,9 +97,11 @@ def test_reloading_swaps_good_files_and_keeps_serving_through_bad_ones(
         deploy(contrary_file.read_bytes()[:-1], "refused", 1)
         deploy(masked_file.read_bytes(), "refused", 2)
         assert policy.act(UP).tolist() == [1, 1]
+        assert live(metrics, copy_file) == [1]
         deploy(contrary_file.read_bytes(), "loaded", 1)
         assert policy.act(UP).tolist() == [-1, -1]
         assert policy.last.digest == bdq.load(contrary_file).digest
+        assert live(metrics, copy_file, contrary_file) == [0, 1]
 
 
 def test_excess_streams_are_refused_while_health_answers(copy_file, socket_address):
@@ -188,6 +195,7 @@ def test_workers_share_clients_metrics_and_reloads(
         path.write_bytes(contrary_file.read_bytes())
         server.process.send_signal(signal.SIGHUP)
         eventually(lambda: all(policy.act(UP).tolist() == [-1, -1] for policy in policies))
+        assert live(metrics, copy_file, contrary_file) == [0, 1]
         assert server.stop() == 0
 
 
