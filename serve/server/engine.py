@@ -31,6 +31,8 @@ class Engine:
         self.settings = settings
         self.metrics = metrics
         self.repository = ModelRepository(settings.models, self._reloaded)
+        if settings.contract:
+            self.repository.require(settings.contract)
         for name, model in self.repository.models.items():
             metrics.serving(name, model.digest)
         self.incidents = Incidents(self.repository.models)

@@ -45,6 +45,15 @@ class ModelRepository:
         fault = f"no model is named {name[:100]!r}" if name else "the request names no model"
         raise UnknownModelError(f"{fault}; the server has {list(self.models)}")
 
+    def require(self, contract: str) -> None:
+        """Stand in for a reload's check, where a new server replaces one that has live clients."""
+        for name, model in self.models.items():
+            if not model.spec.accepts(contract):
+                raise ContractError(
+                    f"{name!r} has the contract {model.spec.contract}, which does not fit the "
+                    f"required {contract!r}"
+                )
+
     async def reload_all(self) -> None:
         for name in self.models:
             await self._reload(name)

@@ -20,6 +20,8 @@ class ServerSettings(Settings):
     """Offer the direct lane beside a Unix socket. It is always off with TLS."""
     watch: bool = False
     """Reload a model when its file changes. SIGHUP always reloads."""
+    contract: str | None = None
+    """Refuse to start unless the clients of this contract, from `bdq inspect`, fit every model."""
     workers: PositiveInt = Field(1, le=256)
     """The number of serving processes. Each can keep one core busy."""
     max_batch: PositiveInt = Field(4096, lt=2**31)

@@ -74,6 +74,15 @@ def test_a_damaged_file_is_refused_at_the_start(copy_file, tmp_path, workers):
     assert "damaged" in result.stderr
 
 
+def test_a_required_contract_admits_only_a_policy_that_fits(local, contrary_file, masked_file):
+    environment = os.environ | {"BDQ_CONTRACT": local.spec.contract}
+    result = bdq_command("serve", masked_file, "--listen", "127.0.0.1:0", env=environment)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert result.stderr.startswith("bdq serve: 'masked' has the contract")
+    with ServerProcess(contrary_file, env=environment) as server:
+        check_health(server.address, 10)
+
+
 @pytest.mark.parametrize("flag", ["--watch", "--no-watch"])
 def test_reloading_swaps_good_files_and_keeps_serving_through_bad_ones(
     tmp_path, copy_file, contrary_file, masked_file, flag, free_address
