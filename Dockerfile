@@ -4,7 +4,7 @@ ARG BASE=python:3.12-slim
 FROM ${BASE} AS build
 COPY . /source
 RUN python3 -m venv /opt/bdq \
- && /opt/bdq/bin/pip install --no-cache-dir "/source[serve]" \
+ && /opt/bdq/bin/pip install --no-cache-dir --constraint /source/constraints.txt "/source[serve]" \
  && /opt/bdq/bin/pip uninstall --yes pip setuptools
 
 FROM ${BASE}
