@@ -24,6 +24,7 @@ from .arguments import (
 from .sources import add_source, open_source
 
 EPISODES = 10
+FOR_A_LOG = TABLE | {"action_bounds"}
 FOR_A_SIMULATOR = "env", "env_args", "config", "episodes", "delay", "noise", "video", "record"
 
 
@@ -54,12 +55,12 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument(
         "--dataset", metavar="LOG", help="in place of --env: a table, a recording or a Minari id"
     )
-    add_settings(parser, Config, skip=Config.model_fields.keys() - TABLE)
+    add_settings(parser, Config, skip=Config.model_fields.keys() - FOR_A_LOG)
     add_source(parser)
 
 
 def run(arguments: Namespace, output: Output) -> None:
-    unread = FOR_A_SIMULATOR if arguments.dataset else sorted(TABLE)
+    unread = FOR_A_SIMULATOR if arguments.dataset else sorted(FOR_A_LOG)
     if given := [f"--{name.replace('_', '-')}" for name in unread if vars(arguments).get(name)]:
         how = "with" if arguments.dataset else "without"
         raise ConfigError(f"{', '.join(given)} would be ignored {how} --dataset")

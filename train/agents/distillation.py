@@ -12,8 +12,8 @@ from .optimizer import Optimizer
 from .returns import imitation_loss
 from .schedules import linear_schedule
 
-PASSES = 30  # over the teacher's observations, up to MOST_UPDATES
-MOST_UPDATES = 3_000
+PASSES = 30  # over the teacher's observations, within these limits
+FEWEST_UPDATES, MOST_UPDATES = 100, 3_000
 BATCH_SIZE = 256
 LEARNING_RATE = 5e-3, 1e-4
 # Q-values are read as logits at this temperature, so that advantages start at their usual size.
@@ -35,7 +35,7 @@ def distil(
     teacher.to(student.device)
     optimizer = Optimizer(network, 0)
     temperature = Q_TEMPERATURE if isinstance(network, QFunction) else 1.0
-    updates = min(PASSES * len(observations) // BATCH_SIZE, MOST_UPDATES)
+    updates = min(max(PASSES * len(observations) // BATCH_SIZE, FEWEST_UPDATES), MOST_UPDATES)
     for update in range(updates):
         rows = rng.integers(len(observations), size=BATCH_SIZE)
         inputs, mask = student.tensors(observations[rows], masks[rows] if masks.size else None)

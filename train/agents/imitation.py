@@ -15,7 +15,6 @@ from .base import Agent, Figures, UpdateContext, actor_critic_figures, value_fig
 from .optimizer import Optimizer
 from .returns import advantage_weights, imitation_loss, td_loss
 
-MOST_WEIGHT = 20.0  # of a step, beside an average one: a few lucky steps must not decide a policy
 CRITIC_WIDTH = 128  # at most
 
 
@@ -77,8 +76,9 @@ class AdvantageWeighted(Cloning):
             values = self._state_values(features, None)
             critic_losses.append(td_loss(values, targets))
             self.critic_optimizer.step(critic_losses[-1], context.learning_rate)
-            advantages = (targets - values.detach()).squeeze(1)
-            weights = advantage_weights(advantages, self.config.temperature, MOST_WEIGHT)
+            weights = advantage_weights(
+                targets[:, 0], values.detach()[:, 0], self.config.temperature
+            )
             losses = self._losses(features, choices, batch.masks, rows)
             actor_losses.append((weights * losses).mean())
             self.optimizer.step(actor_losses[-1], context.learning_rate)

@@ -7,6 +7,10 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
+NORMAL_STD_PER_MAD = 1.4826  # MAD is the median absolute deviation
+LEAST_EXPLAINED = 0.15
+MOST_WEIGHT = 20.0  # of a step, beside a typical one: a few lucky steps must not decide a policy
+
 
 def lambda_returns(
     rewards: np.ndarray,
@@ -71,11 +75,20 @@ def imitation_loss(logits: Tensor, targets: Tensor) -> Tensor:
     return -(targets * logits.clamp(min=-1e4).log_softmax(2)).sum(2).mean(1)
 
 
-def advantage_weights(advantages: Tensor, temperature: float, most: float) -> Tensor:
-    """AWR's weights (Peng and others, 2019), as `[B]` with a mean of 1:
+def advantage_weights(returns: Tensor, values: Tensor, temperature: float) -> Tensor:
+    """AWR's weights (Peng and others, 2019). All three are `[B]`, and the result's mean is 1:
 
-    w[b] = min(exp(z[b] / temperature), most), where z = (A - mean A) / std A
+        A = G - V,   w = min(exp((A - median A) / (temperature * explained * std)), MOST_WEIGHT)
+
+    `std` is A's robust standard deviation, so that a rare step that matters stands out.
+    `explained` = 1 - var A / var G is the share of the returns that the state explains. Where that
+    is large, actions have lasting effects, and a small change at every step adds up to states that
+    the log never saw. Where it is small, the log shows an action's whole effect.
     """
-    scores = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
-    weights = (scores / temperature).exp().clamp(max=most)
+    advantages = returns - values
+    advantages = advantages - advantages.median()
+    std = NORMAL_STD_PER_MAD * advantages.abs().median()
+    explained = 1 - advantages.var(correction=0) / (returns.var(correction=0) + 1e-12)
+    scale = temperature * explained.clamp(min=LEAST_EXPLAINED) * std + 1e-8
+    weights = (advantages / scale).exp().clamp(max=MOST_WEIGHT)
     return weights / weights.mean()

@@ -24,11 +24,11 @@ def _from_version_1(description: Description, parts: Parts) -> None:
         "child_hidden": 64,
         "logged_bins": [],
         "interpolated": [],
-        "mode_floor": 0.02,
+        "mode_floor": 0.005,
     }
     description["config"] |= {"observations": [], "actions": [], "reward": None, "time": None}
     description["config"] |= {"episode": None, "terminated": None, "time_format": None}
-    description["config"] |= {"decimal_comma": False, "bad_values": [], "temperature": 0.5}
+    description["config"] |= {"decimal_comma": False, "bad_values": [], "temperature": 4.0}
     description["config"] |= {"workers": None, "address": None, "step_timeout": None}
     description["config"] |= {"cuda_graph": False, "hindsight": 0.0}
     description["config"] |= {"smoothing": 0.0, "max_change": None, "history": 1, "privileged": []}

@@ -43,7 +43,7 @@ class Constants(Settings):
     """For awr and clone: the bins that the log gave each branch."""
     interpolated: list[bool] = Field(default_factory=list)
     """For each of those branches, whether it may act between its bins."""
-    mode_floor: float = 0.02
+    mode_floor: float = 0.005
     """A bin with less than this share of the best bin's probability does not move the action."""
 
 
@@ -210,9 +210,8 @@ class Config(Settings):
     """Let the online network choose the action that the target network values."""
     conservatism: NonNegativeFloat = 0.0
     """For Q-learning on a log: how hard to hold down the values of bins that it did not take."""
-    temperature: PositiveFloat = 0.5
-    """For awr: a logged action weighs e times more for each this many standard deviations of
-    advantage. A higher temperature is nearer to cloning."""
+    temperature: PositiveFloat = 4.0
+    """For awr: higher stays nearer to cloning, and lower favours the better logged actions more."""
     batch_size: PositiveInt = Field(256, le=65_536)
     """Steps in each update."""
     learning_rate: tuple[PositiveFloat, PositiveFloat] = (2e-3, 1e-4)

@@ -82,7 +82,8 @@ class OfflineSource(Source):
         updates = min(UPDATES_PER_ROUND, budget - counters.step) if budget else UPDATES_PER_ROUND
         counters.step += updates
         figures = learner.learn(updates, lambda: False)
-        if counters.step % UPDATES_BETWEEN_CHECKS == UPDATES_PER_ROUND or learner.progress >= 1:
+        due = (counters.step - updates) % UPDATES_BETWEEN_CHECKS < UPDATES_PER_ROUND
+        if due or learner.progress >= 1:
             actor, log = TorchActor(learner.policy, learner.spec), self._log
             for name, rows in checked.items():
                 error = action_error(log.spec, actions_on(actor, log, rows), log.actions[rows])

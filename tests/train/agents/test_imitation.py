@@ -41,12 +41,15 @@ def test_the_imitation_loss_leaves_out_forbidden_bins():
     assert imitation_loss(logits, targets).item() == pytest.approx(-np.log(1 / 4 * 3 / 4) / 2)
 
 
-def test_advantage_weights_are_free_of_scale_and_clipped():
-    advantages = torch.tensor([100.0, 300.0])  # one standard deviation below, and one above
-    ratio = advantage_weights(advantages, 0.5, 20)
-    assert ratio.tolist() == pytest.approx(2 * np.exp([-2, 2]) / np.exp([-2, 2]).sum())
-    low, high = advantage_weights(advantages, 0.5, 3)
-    assert (high / low).item() == pytest.approx(3 * np.e**2)
+def test_advantage_weights_are_milder_where_the_state_explains_the_returns():
+    advantages, values = torch.tensor([-1.0, 0, 1]), torch.tensor([-1.0, 0, 1])
+    explained = advantage_weights(advantages + values, values, 2)  # 3/4 of the returns' variance
+    expected = np.exp(np.array([-1, 0, 1]) / (2 * 0.75 * 1.4826))
+    assert explained.tolist() == pytest.approx(expected / expected.mean())
+    _, typical, best = advantage_weights(100 * advantages, 0 * values, 2)
+    assert (best / typical).item() == pytest.approx(np.exp(1 / (2 * 0.15 * 1.4826)))
+    _, typical, best = advantage_weights(torch.tensor([-1.0, 0, 50]), 0 * values, 2)
+    assert (best / typical).item() == pytest.approx(20)
 
 
 def test_a_mode_ends_at_its_valley():

@@ -7,7 +7,7 @@ from bdq.spec import Spec
 
 from .log import Log
 
-BATCH = 256  # a server takes this many rows by default
+BATCH = 256  # rows in a request, well within a server's default limit
 
 
 def actions_on(actor: Actor, log: Log, rows: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """A table's time column: its control period, and where its rows do not follow one another."""
 
+import math
+
 import numpy as np
 
 from bdq.errors import InputError
@@ -7,6 +9,7 @@ from bdq.errors import InputError
 JITTER = 0.5  # of the period: a row that is later or earlier than this begins a new episode
 LEAST_REGULAR_SHARE = 0.5
 LATEST_SECONDS = 1e11  # since 1970: the year 5138
+SPREADSHEET_DAYS = 30_000, 60_000  # since 1900: the years 1982 to 2064
 
 
 def period_and_gaps(steps: np.ndarray, compared: np.ndarray, name: str) -> tuple[float, np.ndarray]:
@@ -30,9 +33,16 @@ def period_and_gaps(steps: np.ndarray, compared: np.ndarray, name: str) -> tuple
     return next(x for x in roundings if abs(x - measured) <= error), ~regular
 
 
-def refuse_other_units(times: np.ndarray, name: str) -> None:
+def refuse_other_units(times: np.ndarray, period: float, name: str) -> None:
+    """A period that is a thousand times too long, or a day too short, must not enter a contract."""
+    odd_period = period < 1 and not math.isclose(1000 * period, round(1000 * period))
     if times.max() > LATEST_SECONDS:
-        raise InputError(
-            f"{name!r} reaches {times.max():.0f}, so it is not in seconds: convert it, or give "
-            "the period in seconds with --control-period"
-        )
+        unit = "milliseconds or less"
+    elif odd_period and SPREADSHEET_DAYS[0] < times.min() < times.max() < SPREADSHEET_DAYS[1]:
+        unit = "a spreadsheet's days"
+    else:
+        return
+    raise InputError(
+        f"{name!r} seems to be in {unit}, and not in seconds: save it as dates and times, or give "
+        "the period in seconds with --control-period"
+    )

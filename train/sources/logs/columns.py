@@ -1,6 +1,7 @@
 """The named columns of a CSV or Parquet file as arrays, read by DuckDB."""
 
 import glob
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,14 +19,18 @@ WORKBOOKS = ".xlsx", ".xls", ".ods"
 # Numbers stay text until they are cast, so that one bad cell cannot change a column's type.
 DETECTED_TYPES = ["TIME", "DATE", "TIMESTAMP", "TIMESTAMPTZ", "VARCHAR"]
 # Text that starts like a number is a number in another spelling, and not a status such as "Bad".
-LIKE_A_NUMBER = r"^[^\pL\d#]*\d"
+LIKE_A_NUMBER = r"^[^\pL#]*\pN"
+YEAR_LAST = re.compile(r"\s*\d\d?[/.-]\d\d?[/.-]")
 MOST_NAMES_SHOWN = 12
+HOW_TO_FIND_NAMES = ". Remove any rows above the names, and any with another number of cells"
 
 
 @contextmanager
 def open_columns(path: Path, config: Config) -> Iterator["Columns"]:
     if path.suffix.lower() in WORKBOOKS:
         raise InputError("it is a workbook: save the sheet as CSV")
+    if not path.stat().st_size:
+        raise InputError("the file is empty")
     options: dict[str, Any] = {
         "threads": usable_cores(config),
         "autoinstall_known_extensions": False,
@@ -38,7 +43,7 @@ def open_columns(path: Path, config: Config) -> Iterator["Columns"]:
         cause = " ".join(str(error).split("\n\n")[0].split("Possible")[0].split())
         raise InputError(
             f"{cause.split('The search space')[0].strip()} (A table is Parquet, or UTF-8 text "
-            "with a row of names and the same number of cells in every row.)"
+            "with a row of names and with the same line ending and number of cells in every row.)"
         ) from None
 
 
@@ -47,16 +52,19 @@ class Columns:
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, path: Path, config: Config) -> None:
         self._config, file = config, glob.escape(str(path.absolute()))
+        self._first_row: tuple[Any, ...] = ()  # as text
         if path.suffix.lower() in PARQUET:
             self._table = connection.read_parquet(file, hive_partitioning=False)
             self.names = self._table.columns
             return
         types = ["VARCHAR"] if config.time_format else DETECTED_TYPES
         options: dict[str, Any] = {"auto_type_candidates": types, "hive_partitioning": False}
+        options["comment"] = ""  # or a cell such as #N/A could be taken for one
         self._table = connection.read_csv(file, header=True, **options)
         # DuckDB's own names would hide that a name is there twice.
-        header = connection.read_csv(file, header=False, **options).limit(1).fetchall()
-        self.names = [str(name or "").strip() for row in header for name in row]
+        top = connection.read_csv(file, header=False, **options).limit(2).fetchall()
+        self.names = [str(name or "").strip() for row in top[:1] for name in row]
+        self._first_row = top[1] if top[1:] else ()
 
     def read(self, numbers: list[str], time: str | None, label: str | None) -> list[np.ndarray]:
         """The columns of `numbers`, then `time` in seconds, then a number for each `label`.
@@ -74,6 +82,8 @@ class Columns:
         named = zip([*numbers, *filter(None, [time])], arrays, strict=False)
         if doubtful := {name: cells[name] for name, values in named if np.isnan(values).any()}:
             self._refuse_other_spellings(doubtful, time)
+        if time and self._first_row and not self._config.time_format:
+            self._refuse_guessed_dates(time, arrays[len(numbers)])
         return arrays
 
     def _cell(self, name: str) -> str:
@@ -84,7 +94,7 @@ class Columns:
             raise InputError(
                 f"it has no column {name!r}. Its first row, which must hold the names, has "
                 f"{shown or 'nothing'}{' ...' * (len(self.names) > MOST_NAMES_SHOWN)}"
-                f"{suggestion(name, self.names)}"
+                f"{suggestion(name, self.names) or HOW_TO_FIND_NAMES}"
             )
         return f"#{self.names.index(name) + 1}"
 
@@ -109,6 +119,17 @@ class Columns:
         if spelling := self._config.time_format:
             return f"epoch(try_strptime({cell}, {duckdb.ConstantExpression(spelling)}))"
         return f"coalesce({self._number(name)}, epoch(try_cast({cell} AS TIMESTAMPTZ)))"
+
+    def _refuse_guessed_dates(self, name: str, seconds: np.ndarray) -> None:
+        """If no day is past the 12th, nothing says whether the day or the month comes first."""
+        if not YEAR_LAST.match(text := str(self._first_row[self.names.index(name)])):
+            return
+        days = np.unique(seconds[np.isfinite(seconds)] // 86_400).astype(int).astype("M8[D]")
+        if len(days) > 1 and (days - days.astype("M8[M]")).astype(int).max() < 12:
+            raise InputError(
+                f"{name!r} has dates such as {text!r}, whose day and month could be swapped. Give "
+                "their order, as in --time-format '%d/%m/%Y %H:%M:%S'"
+            )
 
     def _refuse_other_spellings(self, expressions: dict[str, str], time: str | None) -> None:
         """Dropping `3,5` or `1 200` as a bad value would quietly leave out part of a range."""

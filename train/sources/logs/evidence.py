@@ -1,5 +1,6 @@
 """What a log says of a policy: how differently it acts, and what return to expect from it."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,6 +25,7 @@ MOST_ROWS = 200_000  # a longer log is sampled by episodes
 FEWEST_STEPS = 500
 SPLITS = 2  # each gives two fits, one on each half of the log
 STUDENT_T = 3.18  # for 95% from those four fits
+SHARED_ERROR = 0.5  # of the gain: an allowance for what all fits get wrong alike
 # The log covers an action that is within this many of its mean deviations in that state, plus this
 # many standard deviations of all logged actions; and a category that it takes this often there.
 COVERED_DEVIATIONS, COVERED_MARGIN, COVERED_PROBABILITY = 4.0, 0.15, 0.03
@@ -67,9 +69,11 @@ def evaluate_on_log(actor: Actor, config: Config) -> Evidence:
         if reason := _uncovered(log, fit.offsets, fit.spreads):
             return replace(evidence, unsupported=reason)
         gains.append(float(fit.gains.mean()) * whole.mean_length)
-    estimate = whole.mean_return + float(np.mean(gains))
-    # The fits share their form and their log, so their errors are not taken to average out.
-    reach = float(np.hypot(STUDENT_T * np.std(gains, ddof=1), 2 * whole.return_error))
+    gain = float(np.mean(gains))
+    # The fits share their log, so their differences are not taken to average out.
+    reach = math.hypot(STUDENT_T * np.std(gains, ddof=1), 2 * whole.return_error)
+    reach += SHARED_ERROR * abs(gain)
+    estimate = whole.mean_return + gain
     interval = estimate - reach, estimate + reach
     return replace(evidence, estimated_return=estimate, estimated_return_interval=interval)
 

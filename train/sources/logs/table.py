@@ -22,6 +22,7 @@ from .log import Log
 logger = logging.getLogger(__name__)
 MOST_DROPPED_SHARE = 0.5
 SAME_PERIOD = 0.05  # as a share
+TIME_UNITS = 86_400, 1, 1e-3, 1e-6, 1e-9  # in seconds: those that a column of numbers may have
 
 
 def read_table(path: Path, config: Config, policy: Spec | None) -> Log:
@@ -55,10 +56,10 @@ def read_table(path: Path, config: Config, policy: Spec | None) -> Log:
         terminated = values[config.terminated][rows] != 0
         new_episode |= terminated[:-1]
     if config.time and times is not None and not new_episode.all():
-        if not (config.control_period or policy):
-            refuse_other_units(times[rows], config.time)
         period, gaps = period_and_gaps(np.diff(times[rows]) / apart, ~new_episode, config.time)
         new_episode |= gaps
+        if not (config.control_period or policy):
+            refuse_other_units(times[rows], period, config.time)
 
     def stacked(columns: list[str]) -> np.ndarray:
         return np.array([values[name][rows] for name in columns], np.float32).T.copy()
@@ -153,6 +154,10 @@ def _spec(config: Config, observed: list[str], actions: np.ndarray, period: floa
 def _check_fits(policy: Spec, config: Config, period: float | None) -> None:
     if policy.masked or policy.observation.is_image:
         raise InputError("the policy needs masks or images, which a table cannot hold")
+    if (bounds := config.action_bounds) and not np.allclose(
+        np.transpose(policy.action_bounds), bounds
+    ):
+        raise InputError("the policy has other bounds than --action-bounds: leave that flag out")
     for layout, given, own in (
         (policy.observation, config.observations, policy.observation_names),
         (policy.action, config.actions, policy.joint_names),
@@ -165,7 +170,5 @@ def _check_fits(policy: Spec, config: Config, period: float | None) -> None:
         if own and set(own) == set(given) and list(own) != given:
             raise InputError(f"the policy's {layout.name} has its columns in the order {list(own)}")
     if period and (own_period := policy.control_period):
-        # A column in milliseconds or nanoseconds differs by a power of 1,000.
-        ratio = period / own_period / 1000 ** max(round(np.log10(period / own_period) / 3), 0)
-        if abs(ratio - 1) > SAME_PERIOD:
+        if np.abs(period * np.array(TIME_UNITS) / own_period - 1).min() > SAME_PERIOD:
             raise InputError(f"its rows are {period:g} s apart, and the policy's {own_period:g} s")
