@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bdq.actor import FLOAT32, Actor, StepInfo, any_true
+from bdq.actor import FLOAT32, Actor, StepInfo
 from bdq.errors import DeadlineError, Error, InputError, LimitError, UnavailableError
 from bdq.protos.policy_pb2 import ActReply, SpecReply
 from bdq.serve.wire import check_limit, error_of
@@ -125,7 +125,8 @@ class Client(Actor):
         if os.getpid() != self._pid:
             raise Error("a connection does not survive a fork: call bdq.connect in this process")
         check_limit(len(observations), self._max_rows, "rows")
-        state = self.state_for(len(observations))  # before the lock, so that `advance` sees a race
+        # The state is read before the lock is taken, so that `advance` notices a second thread.
+        state = self.state_for(len(observations)) if self.spec.state else None
         # Ctrl-C can be raised just as `acquire` returns, so that call is inside the `try`.
         try:
             if not self._lock.acquire(timeout=timeout) or self._in_step:
@@ -206,7 +207,7 @@ class Client(Actor):
             fault = f"has {len(raw)} bytes of action for {rows} x {self.spec.action.size} values"
         else:
             actions = np.ndarray((rows, self.spec.action.size), FLOAT32, raw)
-            if not any_true(~np.isfinite(actions)):
+            if 0 not in np.isfinite(actions).tobytes():  # quicker than `all`
                 return actions
             fault = "has an action that is not finite"
         raise UnavailableError(f"the reply from {self.address} {fault}")
