@@ -181,6 +181,8 @@ class Learner:
         if other_network and not (self.spec.masked or self.spec.mask_in_observation):
             terms.remove("bins")
         changed = [t for t in terms if getattr(snapshot.spec, t) != getattr(self.spec, t)]
+        if ours.constants.logged_bins and not other_network and theirs.bins != ours.bins:
+            changed.append("bins")
         if changed := changed or [
             t for t in snapshot.spec.conflicts(self.spec) if t.endswith("names")
         ]:
@@ -188,8 +190,8 @@ class Learner:
         try:
             if other_network:
                 replay = read_checkpoint(earlier.latest_file, "replay")[1]["replay"]
-                rows = (replay[name][replay["is_step"]] for name in ("observations", "masks"))
-                distil(self.policy, snapshot.policy, *rows, self.rng)
+                rows, masks = (replay[x][replay["is_step"]] for x in ("observations", "masks"))
+                distil(self.policy, snapshot.policy, rows, masks, self.rng)
             else:
                 self.policy.load_state_dict(snapshot.policy.state_dict())
         except RuntimeError:

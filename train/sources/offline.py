@@ -43,7 +43,7 @@ class OfflineSource(Source):
         if not steps.any():
             raise ConfigError(f"cannot learn from {config.dataset!r}: {_why_no_steps(log)}")
         imitates = ALGORITHMS[config.algo].imitates
-        self._held_out = steps & _held_out(log) if imitates else np.zeros_like(steps)
+        self._held_out = _held_out(log, steps) if imitates else np.zeros_like(steps)
         self._steps = steps & ~self._held_out
         self._targets = logged_targets(log)
         self._rewards = log.centred_rewards if imitates else log.rewards
@@ -126,16 +126,16 @@ class OfflineSource(Source):
         return Rollout(*(column[:, None] for column in columns))
 
 
-def _held_out(log: Log) -> np.ndarray:
+def _held_out(log: Log, steps: np.ndarray) -> np.ndarray:
     """`[R]`: whole episodes where the log has enough of them. Every seed holds out the same."""
-    if log.acted.sum() < FEWEST_STEPS_TO_HOLD_OUT:
+    if steps.sum() < FEWEST_STEPS_TO_HOLD_OUT:
         return np.zeros(len(log), bool)
     blocks = log.blocks()
-    sizes = np.bincount(blocks)
+    sizes, wanted = np.bincount(blocks, steps), HELD_OUT_SHARE * steps.sum()
     order = np.random.default_rng(0).permutation(len(sizes))
-    order = order[sizes[order] <= 4 * HELD_OUT_SHARE * len(log)]  # never most of the log
-    count = np.searchsorted(sizes[order].cumsum(), HELD_OUT_SHARE * len(log)) + 1
-    return np.isin(blocks, order[:count])
+    order = order[sizes[order] <= 4 * wanted]  # never most of the log
+    count = np.searchsorted(sizes[order].cumsum(), wanted) + 1
+    return steps & np.isin(blocks, order[:count])
 
 
 def _why_no_steps(log: Log) -> str:

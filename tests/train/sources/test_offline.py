@@ -114,6 +114,21 @@ def test_a_policy_passes_from_a_simulator_to_a_log_and_back(tmp_path, copy_run, 
         assert np.isclose(run.snapshot().actor().act_batch(observations), expected).mean() > 0.9
 
 
+def test_a_nested_action_with_categories_and_whole_numbers_is_cloned(tmp_path):
+    sides = np.random.default_rng(0).uniform(-1, 1, (401, 2)).astype("f4")
+    x = sides[:-1, :1]
+    parts = {"gear": spaces.Discrete(40, start=-3), "rpm": spaces.Box(0, 5000, (1,), np.int64)}
+    actions = {"gear": np.where(x[:, 0] > 0, 30, -2), "rpm": np.int64(1000 + 500 * x)}
+    episode = EpisodeBuffer(None, None, None, sides, actions, *np.zeros((3, 400)))
+    minari.create_dataset_from_buffers(
+        "log-v0", [episode], observation_space=UNIT, action_space=spaces.Dict(parts)
+    )
+    settings = {"algo": "clone", "steps": 200, **SMALL, "gamma": None}
+    policy = train(out=tmp_path / "run", dataset="log-v0", **settings).snapshot().actor()
+    action = policy.act([0.5, 0])
+    assert (action["gear"], action["rpm"][0]) == (30, pytest.approx(1250, abs=25))
+
+
 def test_a_slight_overshoot_and_one_bad_value_code_change_nothing_that_matters(tmp_path):
     def change(episode):
         episode["actions"][3], episode["observations"][9, 0] = 1.05, -9999

@@ -54,7 +54,9 @@ def _placed(values: np.ndarray, count: int) -> tuple[np.ndarray, bool]:
     if len(levels) <= count:
         return levels, False
     low, high = np.quantile(values, [TAIL, 1 - TAIL])
-    inner = np.linspace(low, high, count) if low < high else np.linspace(*levels[[0, -1]], count)
+    inner = (
+        np.linspace(low, high, count) if low < high else np.linspace(levels[0], levels[-1], count)
+    )
     # An end that is near the last even bin takes its place.
     half = (inner[1] - inner[0]) / 2
     inner = inner[(inner > levels[0] + half) & (inner < levels[-1] - half)]

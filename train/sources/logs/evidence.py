@@ -66,8 +66,8 @@ def evaluate_on_log(actor: Actor, config: Config) -> Evidence:
     for fitted, judged in _halves(log, rng):
         with seeded(int(rng.integers(2**31))):
             fit = FittedQ(steps, fitted, rng).on(judged)
-        if reason := _uncovered(log, fit.offsets, fit.spreads):
-            return replace(evidence, unsupported=reason)
+        if uncovered := _uncovered(log, fit.offsets, fit.spreads):
+            return replace(evidence, unsupported=uncovered)
         gains.append(float(fit.gains.mean()) * whole.mean_length)
     gain = float(np.mean(gains))
     # The fits share their log, so their differences are not taken to average out.

@@ -109,7 +109,7 @@ class Log:
         """The rows that `kept` marks. No row leads on to one that is left out."""
         arrays = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "spec"}
         arrays["leads_on"] = self.leads_on & np.append(kept[1:], False)
-        return replace(self, **{name: x if x is None else x[kept] for name, x in arrays.items()})
+        return replace(self, **{name: x[kept] for name, x in arrays.items() if x is not None})
 
 
 def episode_rows(values: list[np.ndarray], last: float) -> np.ndarray:

@@ -14,6 +14,7 @@ from bdq.train.envs.make import blamed_on_environment
 from bdq.train.envs.precision import ExactRange
 from bdq.train.envs.spaces import check_fields, fields_of, spec_of
 from bdq.train.inputs import simulated_spec
+from bdq.train.replay.statistics import RARE_OBSERVATIONS
 
 from .bounds import bad_value_codes, refuse_far_outside
 from .log import Log, log_of_episodes
@@ -62,7 +63,8 @@ def read_minari(name: str, config: Config, policy: Spec | None) -> Log:
     low, high = np.hstack([(declared[f.path].low, declared[f.path].high) for f in layout.fields])
     readings = np.where(codes, np.nan, log.observations)
     refuse_far_outside(readings, low, high, lambda r, c: place(r, layout.label(c)))
-    if not (bad := codes.any(1)).any():
+    codes &= codes.mean(0) <= RARE_OBSERVATIONS  # a simulator may mean "nothing in sight" by one
+    if not (bad := np.asarray(codes.any(1))).any():
         return log
     logger.warning("dropped %d observations that hold a bad-value code", bad.sum())
     return log.where(~bad)

@@ -169,6 +169,7 @@ def _check_fits(policy: Spec, config: Config, period: float | None) -> None:
             )
         if own and set(own) == set(given) and list(own) != given:
             raise InputError(f"the policy's {layout.name} has its columns in the order {list(own)}")
-    if period and (own_period := policy.control_period):
-        if np.abs(period * np.array(TIME_UNITS) / own_period - 1).min() > SAME_PERIOD:
-            raise InputError(f"its rows are {period:g} s apart, and the policy's {own_period:g} s")
+    if not (period and (own_period := policy.control_period)):
+        return
+    if np.abs(period * np.array(TIME_UNITS) / own_period - 1).min() > SAME_PERIOD:
+        raise InputError(f"its rows are {period:g} s apart, and the policy's {own_period:g} s")
