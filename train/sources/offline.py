@@ -43,7 +43,7 @@ class OfflineSource(Source):
         if not steps.any():
             raise ConfigError(f"cannot learn from {config.dataset!r}: {_why_no_steps(log)}")
         imitates = ALGORITHMS[config.algo].imitates
-        self._held_out = steps & _held_out(log) if imitates else np.zeros_like(steps)
+        self._held_out = _held_out(log, steps) if imitates else np.zeros_like(steps)
         self._steps = steps & ~self._held_out
         self._targets = logged_targets(log)
         self._rewards = log.centred_rewards if imitates else log.rewards
@@ -82,7 +82,8 @@ class OfflineSource(Source):
         updates = min(UPDATES_PER_ROUND, budget - counters.step) if budget else UPDATES_PER_ROUND
         counters.step += updates
         figures = learner.learn(updates, lambda: False)
-        if counters.step % UPDATES_BETWEEN_CHECKS == UPDATES_PER_ROUND or learner.progress >= 1:
+        due = (counters.step - updates) % UPDATES_BETWEEN_CHECKS < UPDATES_PER_ROUND
+        if due or learner.progress >= 1:
             actor, log = TorchActor(learner.policy, learner.spec), self._log
             for name, rows in checked.items():
                 error = action_error(log.spec, actions_on(actor, log, rows), log.actions[rows])
@@ -125,16 +126,16 @@ class OfflineSource(Source):
         return Rollout(*(column[:, None] for column in columns))
 
 
-def _held_out(log: Log) -> np.ndarray:
+def _held_out(log: Log, steps: np.ndarray) -> np.ndarray:
     """`[R]`: whole episodes where the log has enough of them. Every seed holds out the same."""
-    if log.acted.sum() < FEWEST_STEPS_TO_HOLD_OUT:
+    if steps.sum() < FEWEST_STEPS_TO_HOLD_OUT:
         return np.zeros(len(log), bool)
     blocks = log.blocks()
-    sizes = np.bincount(blocks)
+    sizes, wanted = np.bincount(blocks, steps), HELD_OUT_SHARE * steps.sum()
     order = np.random.default_rng(0).permutation(len(sizes))
-    order = order[sizes[order] <= 4 * HELD_OUT_SHARE * len(log)]  # never most of the log
-    count = np.searchsorted(sizes[order].cumsum(), HELD_OUT_SHARE * len(log)) + 1
-    return np.isin(blocks, order[:count])
+    order = order[sizes[order] <= 4 * wanted]  # never most of the log
+    count = np.searchsorted(sizes[order].cumsum(), wanted) + 1
+    return steps & np.isin(blocks, order[:count])
 
 
 def _why_no_steps(log: Log) -> str:
