@@ -78,11 +78,10 @@ def test_a_time_budget_holds_with_a_slow_simulator(tmp_path, monkeypatch):
 
     monkeypatch.setattr("bdq.train.loop.monotonic", lambda: now[0])
     monkeypatch.setattr("bdq.train.envs.trial.perf_counter", lambda: now[0])
+    settings = {"workers": 0, "steps_per_update": 64, "progress": False}
     for seconds in (5, 300):
         now[0] = 0
-        run = train(
-            lambda: Slow(200), tmp_path / str(seconds), seconds=seconds, workers=0, progress=False
-        )
+        run = train(lambda: Slow(200), tmp_path / str(seconds), seconds=seconds, **settings)
         assert now[0] == pytest.approx(seconds, rel=0.2 if seconds == 5 else 0.1)
     assert "eval_return" in run.metrics()[-1]
 
