@@ -12,6 +12,8 @@ from .settings import Config
 
 DEFAULT_STEPS = 1_000_000
 DEFAULT_UPDATES = 10_000  # on logged data
+# A short log gets fewer, since more passes than this would imitate its noise.
+LOG_PASSES, FEWEST_LOG_UPDATES = 40, 2_000
 FEWEST_UPDATES = 4_000  # a step budget too short for this many takes fewer steps for each update
 UPDATES_PER_ROUND = 32
 # A slow simulator gets as many updates as fit beside its steps, at this generous time for each.
@@ -52,6 +54,7 @@ class Traits(NamedTuple):
     step_seconds: float | None = None  # of a slow simulator
     at_once: int | None = None  # how many of those can step together, if not all
     fixed: Mapping[str, Any] = {}  # settings that the source decides, such as a vector's `envs`
+    imitated_steps: int | None = None  # of a log, for awr and clone
 
 
 def resolve(
@@ -104,6 +107,9 @@ def _with_budget_and_pace(values: dict[str, Any], traits: Traits) -> dict[str, A
     steps, steps_per_update = config.steps, config.steps_per_update
     if not (steps or config.seconds):
         steps = DEFAULT_UPDATES if config.dataset else DEFAULT_STEPS
+        if traits.imitated_steps:
+            passes = LOG_PASSES * traits.imitated_steps // config.batch_size
+            steps = min(max(passes, FEWEST_LOG_UPDATES), steps)
     if steps and "steps_per_update" not in values:
         steps_per_update = min(max(steps // FEWEST_UPDATES, 2), steps_per_update)
     if traits.step_seconds and "steps_per_update" not in values:

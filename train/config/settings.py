@@ -106,7 +106,7 @@ class Config(Settings):
     preset: Literal["fast", "paper"] = "fast"
     """The fast recipe, or the algorithm exactly as it was published."""
     steps: PositiveInt | None = None
-    """The budget in environment steps; 1,000,000 by default, or 10,000 updates on a dataset."""
+    """The budget in environment steps; 1,000,000 by default, or up to 10,000 updates on a log."""
     seconds: PositiveFloat | None = None
     """The budget in wall-clock seconds."""
     seed: NonNegativeInt = Field(0, lt=2**63)

@@ -57,7 +57,8 @@ class OfflineSource(Source):
         if imitates and not (spec.masked or spec.mask_in_observation or categorical(spec).all()):
             self.spec = replace(spec, bins=None)
             fixed["constants"] = with_logged_bins(config, spec.action, self._targets[steps])
-        self.traits = Traits(spec.observation.is_image, fixed=fixed)
+        imitated = int(self._steps.sum()) if imitates else None
+        self.traits = Traits(spec.observation.is_image, fixed=fixed, imitated_steps=imitated)
 
     @contextmanager
     def open(self, learner: Learner) -> Iterator[Feed]:

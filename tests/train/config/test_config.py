@@ -4,7 +4,7 @@ import pytest
 import bdq
 from bdq.settings import read_toml
 from bdq.train import train
-from bdq.train.config import resolve
+from bdq.train.config import Traits, resolve
 from bdq.train.config.algorithms import ALGORITHMS, ignored_by
 from bdq.train.config.file import overridden, read_chosen
 from bdq.train.sources.online import online_source
@@ -67,6 +67,11 @@ def test_a_default_that_is_edited_in_a_runs_file_becomes_a_choice(short_run, tmp
 def test_a_chosen_setting_that_would_be_ignored_is_refused(settings, message):
     with pytest.raises(bdq.ConfigError, match=message):
         resolve(settings)
+
+
+def test_a_short_log_gets_fewer_updates():
+    traits = (Traits(imitated_steps=steps) for steps in (100, 25_600, 10**6))
+    assert [resolve({"dataset": "log-v0"}, each).steps for each in traits] == [2000, 4000, 10_000]
 
 
 def test_a_log_gets_awr_unless_a_setting_asks_for_q_learning():
