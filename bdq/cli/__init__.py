@@ -22,7 +22,7 @@ COMMANDS = {
     "resume": ("train", "continue a run from its last checkpoint"),
     "export": ("train", "write a run's policy as one ONNX file"),
     "serve": ("serve", "serve ONNX policies over gRPC"),
-    "eval": ("train", "run greedy episodes with a run, a file or a server"),
+    "eval": ("train", "judge a run, a file or a server in a simulator or on a log"),
     "inspect": ("serve", "show a policy's contract, provenance and digest"),
     "health": ("serve", "exit with 0 if a server is serving"),
     "plot": ("train", "draw the learning curves of runs"),

@@ -13,6 +13,7 @@ from .arguments import Parser, add_tls, tls_of
 if TYPE_CHECKING:
     from bdq.train.checkpoint.run_dir import Run
 
+SERVER_PREFIXES = "grpc://", "grpcs://", "http://", "https://", "dns:", "unix:"
 STEP_TIMEOUT = 10.0  # seconds; a simulator can wait
 
 
@@ -26,7 +27,7 @@ def add_source(parser: Parser) -> None:
 
 def open_source(arguments: Namespace) -> Actor:
     source = arguments.source
-    if source.startswith("grpc://"):
+    if source.startswith(SERVER_PREFIXES):
         return bdq.connect(source, STEP_TIMEOUT, model=arguments.model, **tls_of(arguments))
     if folder := run_folder(arguments):
         with needs_extra("train"):

@@ -74,11 +74,12 @@ def resolve(
     if (preset := getattr(ALGORITHMS[named.algo], named.preset)) is None:
         raise ConfigError(f"{named.algo} has no published settings, so it has no preset 'paper'")
     short = traits.time_limit and traits.time_limit <= SHORT_EPISODE
+    episodes = EVALUATION_STEPS // (traits.time_limit or 300)
     values = {
         **(IMAGES if traits.images else {}),
         **(SHORT_EPISODES if short else {}),
         **(GOALS if traits.goals and "hindsight" not in ignored_by(named.algo) else {}),
-        "eval_episodes": min(max(EVALUATION_STEPS // (traits.time_limit or 300), 5), 50),
+        "eval_episodes": 5 if traits.step_seconds else min(max(episodes, 5), 50),
         **(OFFLINE if named.dataset and not imitates else {}),
         **preset,
         **explicit,

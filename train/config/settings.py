@@ -126,7 +126,7 @@ class Config(Settings):
     precision: Literal["auto", "float32"] = "auto"
     """auto learns in bfloat16 on processors that have it. Policies always act in float32."""
     eval_episodes: NonNegativeInt = 5
-    """Episodes in each greedy evaluation. The default rises to 50 where episodes are short."""
+    """Episodes in each greedy evaluation. The default rises to 50 for quick, short episodes."""
 
     # Actions
     bins: BinCount | list[BinCount] = 7
