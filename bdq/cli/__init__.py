@@ -22,7 +22,7 @@ COMMANDS = {
     "resume": ("train", "continue a run from its last checkpoint"),
     "export": ("train", "write a run's policy as one ONNX file"),
     "serve": ("serve", "serve ONNX policies over gRPC"),
-    "eval": ("train", "run greedy episodes with a run, a file or a server"),
+    "eval": ("train", "judge a run, a file or a server in a simulator or on a log"),
     "inspect": ("serve", "show a policy's contract, provenance and digest"),
     "health": ("serve", "exit with 0 if a server is serving"),
     "plot": ("train", "draw the learning curves of runs"),
@@ -52,7 +52,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # numpy's thread pool would be idle, and gRPC's own log lines repeat what our errors say.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    log_to_stderr()
+    if name != "serve":  # the server has a log of its own
+        log_to_stderr()
     extra, summary = COMMANDS[name]
     if extra != "serve":  # importing torch makes many objects, and collecting them finds nothing
         gc.set_threshold(100_000)

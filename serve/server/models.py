@@ -45,6 +45,15 @@ class ModelRepository:
         fault = f"no model is named {name[:100]!r}" if name else "the request names no model"
         raise UnknownModelError(f"{fault}; the server has {list(self.models)}")
 
+    def require(self, contract: str) -> None:
+        """Stand in for a reload's check, where a new server replaces one that has live clients."""
+        for name, model in self.models.items():
+            if not model.spec.accepts(contract):
+                raise ContractError(
+                    f"{name!r} has the contract {model.spec.contract}, which does not fit the "
+                    f"required {contract!r}"
+                )
+
     async def reload_all(self) -> None:
         for name in self.models:
             await self._reload(name)
@@ -75,11 +84,11 @@ class ModelRepository:
                     self._retries[name] = Retry(delay, monotonic() + delay)
                 if not retry or isinstance(error, ContractError):
                     cause = error if isinstance(error, Error) else repr(error)
-                    log.error("%r keeps its model %.12s: %s", name, old.digest, cause)
+                    log.error("%r keeps its model %s: %s", name, old.digest, cause)
                     self._on_reload(name, "refused")
             else:
                 self.models[name] = new  # a step that has begun keeps the model that it found
-                log.info("%r is now the model %.12s", name, new.digest)
+                log.info("%r is now the model %s", name, new.digest)
                 self._on_reload(name, "loaded")
 
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
+import grpc
 import numpy as np
 import psutil
 import pytest
@@ -18,6 +19,7 @@ from mcap.reader import make_reader
 
 import bdq
 from bdq.protos.policy_pb2 import ActRequest
+from bdq.protos.policy_pb2_grpc import PolicyStub
 from bdq.recordings import is_recording, read_recording
 from bdq.serve.model import Model
 from bdq.serve.process import ServerProcess
@@ -25,7 +27,7 @@ from bdq.serve.server import recorder as recorder_module
 from bdq.serve.server.mcap_files import McapFile
 from bdq.serve.server.recorder import Recorder
 from bdq.serve.server.settings import ServerSettings
-from helpers import eventually
+from helpers import eventually, open_channel
 
 
 @pytest.fixture(autouse=True)
@@ -112,6 +114,12 @@ def test_each_row_of_a_batch_is_a_robot_and_each_model_has_a_folder(
         with bdq.connect(server.address, 30, model="masked") as policy:
             for allowed in range(3):
                 policy.act([0, 0], mask=[*(np.arange(4) == allowed), *[True] * 5])
+        request = ActRequest(model="masked", observation=[0, 0], mask=[True] * 9, reward=[1, 2])
+        with (
+            open_channel(server.address) as channel,
+            pytest.raises(grpc.RpcError, match="one value for each of 1 rows"),
+        ):
+            PolicyStub(channel).Act(request)
     episodes = read_recording(tmp_path / stateful_file.stem).episodes
     assert [episode.rewards.tolist() for episode in episodes] == [[1, 2, 3, 4], [-1, -2], [-4]]
     for observations, actions, _, _, states in episodes:
@@ -204,10 +212,13 @@ def test_a_file_cut_anywhere_gives_its_whole_chunks_and_damage_is_named(
 
 
 def test_the_oldest_files_make_room_but_never_an_open_one_or_a_strangers(local, tmp_path):
-    (tmp_path / "notes.mcap").write_bytes(b"mine")
+    (tmp_path / "incident").mkdir()
+    kept = [tmp_path / "notes.mcap", tmp_path / "incident" / "bdq-0.mcap"]
+    for file in kept:
+        file.write_bytes(b"mine")
     idle, busy = (recorder_of(tmp_path, workers=2, record_max_bytes=2**20) for _ in range(2))
     add(idle, local, 1, client="idle")
-    eventually(lambda: is_recording(tmp_path))
+    eventually(lambda: any(tmp_path.glob("bdq-*")))
     rng = np.random.default_rng(0)
     for step in range(100):  # 2 MB that do not compress
         request = ActRequest(client="busy", sequence=step, continues=[True] * 1000)
@@ -220,7 +231,7 @@ def test_the_oldest_files_make_room_but_never_an_open_one_or_a_strangers(local, 
     assert 2**19 < sum(file.stat().st_size for file in tmp_path.iterdir()) <= 2**20
     oldest, newest, *_ = steps_in(tmp_path)
     assert (oldest, newest) == ([1, 2], list(range(int(newest[0]), 100)))
-    assert (tmp_path / "notes.mcap").read_bytes() == b"mine"
+    assert [file.read_bytes() for file in kept] == [b"mine"] * 2
 
 
 def test_a_disk_that_hangs_drops_steps_and_counts_each(local, tmp_path, monkeypatch, caplog):

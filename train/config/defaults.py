@@ -12,6 +12,8 @@ from .settings import Config
 
 DEFAULT_STEPS = 1_000_000
 DEFAULT_UPDATES = 10_000  # on logged data
+# A short log gets fewer, since more passes than this would imitate its noise.
+LOG_PASSES, FEWEST_LOG_UPDATES = 40, 2_000
 FEWEST_UPDATES = 4_000  # a step budget too short for this many takes fewer steps for each update
 UPDATES_PER_ROUND = 32
 # A slow simulator gets as many updates as fit beside its steps, at this generous time for each.
@@ -37,6 +39,9 @@ WITHOUT_A_SIMULATOR: dict[str, Any] = {
     "noise": 0.0,
     "hindsight": 0.0,
 }
+# The settings that say how to read a table.
+TABLE_COLUMNS = {"reward", "time", "episode", "terminated"}  # each names one, and is optional
+TABLE = TABLE_COLUMNS | {"observations", "actions", "time_format", "decimal_comma", "bad_values"}
 
 
 class Traits(NamedTuple):
@@ -49,6 +54,7 @@ class Traits(NamedTuple):
     step_seconds: float | None = None  # of a slow simulator
     at_once: int | None = None  # how many of those can step together, if not all
     fixed: Mapping[str, Any] = {}  # settings that the source decides, such as a vector's `envs`
+    imitated_steps: int | None = None  # of a log, for awr and clone
 
 
 def resolve(
@@ -61,17 +67,20 @@ def resolve(
     the settings' own defaults, those for the task's traits, those for a log, the algorithm's
     preset, what `init` hands down, what the user chose, and what the source fixes.
     """
-    explicit = {**(inherited or {}), **chosen}
+    explicit = {"algo": default_algo(chosen), **(inherited or {}), **chosen}
     named = Config.parse(explicit)
+    if (imitates := ALGORITHMS[named.algo].imitates) and not named.dataset:
+        raise ConfigError(f"{named.algo} learns from a log, not from a simulator: give dataset")
     if (preset := getattr(ALGORITHMS[named.algo], named.preset)) is None:
         raise ConfigError(f"{named.algo} has no published settings, so it has no preset 'paper'")
     short = traits.time_limit and traits.time_limit <= SHORT_EPISODE
+    episodes = EVALUATION_STEPS // (traits.time_limit or 300)
     values = {
         **(IMAGES if traits.images else {}),
         **(SHORT_EPISODES if short else {}),
         **(GOALS if traits.goals and "hindsight" not in ignored_by(named.algo) else {}),
-        "eval_episodes": min(max(EVALUATION_STEPS // (traits.time_limit or 300), 5), 50),
-        **(OFFLINE if named.dataset else {}),
+        "eval_episodes": 5 if traits.step_seconds else min(max(episodes, 5), 50),
+        **(OFFLINE if named.dataset and not imitates else {}),
         **preset,
         **explicit,
         **(WITHOUT_A_SIMULATOR if named.dataset else {}),
@@ -87,11 +96,21 @@ def resolve(
     return config
 
 
+def default_algo(chosen: Mapping[str, Any]) -> str:
+    """awr for a log, unless a chosen setting, such as `conservatism`, asks for Q-learning."""
+    q_learning = (ignored_by("awr") - ignored_by("bdq")) & chosen.keys()
+    paper = chosen.get("preset") == "paper"
+    return "awr" if chosen.get("dataset") and not (q_learning or paper) else "bdq"
+
+
 def _with_budget_and_pace(values: dict[str, Any], traits: Traits) -> dict[str, Any]:
     config = Config.parse(values)
     steps, steps_per_update = config.steps, config.steps_per_update
     if not (steps or config.seconds):
         steps = DEFAULT_UPDATES if config.dataset else DEFAULT_STEPS
+        if traits.imitated_steps:
+            passes = LOG_PASSES * traits.imitated_steps // config.batch_size
+            steps = min(max(passes, FEWEST_LOG_UPDATES), steps)
     if steps and "steps_per_update" not in values:
         steps_per_update = min(max(steps // FEWEST_UPDATES, 2), steps_per_update)
     if traits.step_seconds and "steps_per_update" not in values:
@@ -119,6 +138,10 @@ def ignored_settings(config: Config) -> dict[str, str]:
     if config.dataset:
         names = [*WITHOUT_A_SIMULATOR, "replay_size"]
         reasons |= dict.fromkeys(names, "a run on a dataset keeps all of it and simulates nothing")
+    else:
+        reasons |= dict.fromkeys(TABLE, "it describes a table, and there is no dataset")
+    if config.algo == "clone":
+        reasons |= dict.fromkeys(("gamma", "trace_decay", "value_scale"), "clone learns no values")
     for name in ignored_by(config.algo):
         readers = ", ".join(algo for algo in ALGORITHMS if name in ALGORITHMS[algo].reads)
         reasons[name] = f"{config.algo} does not read it (it is for {readers})"

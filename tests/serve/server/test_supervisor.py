@@ -37,6 +37,11 @@ def metric(address, name, **labels):
     return sum(found)
 
 
+def live(address, *files):
+    digests = [bdq.load(file).digest for file in files]
+    return [metric(address, "bdq_model_info", model="policy", digest=x) for x in digests]
+
+
 @pytest.mark.parametrize(("unix", "workers"), [(False, "1"), (False, "2"), (True, "1")])
 def test_a_second_server_cannot_take_the_address(
     copy_file, contrary_file, socket_address, unix, workers
@@ -69,6 +74,15 @@ def test_a_damaged_file_is_refused_at_the_start(copy_file, tmp_path, workers):
     assert "damaged" in result.stderr
 
 
+def test_a_required_contract_admits_only_a_policy_that_fits(local, contrary_file, masked_file):
+    environment = os.environ | {"BDQ_CONTRACT": local.spec.contract}
+    result = bdq_command("serve", masked_file, "--listen", "127.0.0.1:0", env=environment)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert result.stderr.startswith("bdq serve: 'masked' has the contract")
+    with ServerProcess(contrary_file, env=environment) as server:
+        check_health(server.address, 10)
+
+
 @pytest.mark.parametrize("flag", ["--watch", "--no-watch"])
 def test_reloading_swaps_good_files_and_keeps_serving_through_bad_ones(
     tmp_path, copy_file, contrary_file, masked_file, flag, free_address
@@ -92,9 +106,11 @@ def test_reloading_swaps_good_files_and_keeps_serving_through_bad_ones(
         deploy(contrary_file.read_bytes()[:-1], "refused", 1)
         deploy(masked_file.read_bytes(), "refused", 2)
         assert policy.act(UP).tolist() == [1, 1]
+        assert live(metrics, copy_file) == [1]
         deploy(contrary_file.read_bytes(), "loaded", 1)
         assert policy.act(UP).tolist() == [-1, -1]
         assert policy.last.digest == bdq.load(contrary_file).digest
+        assert live(metrics, copy_file, contrary_file) == [0, 1]
 
 
 def test_excess_streams_are_refused_while_health_answers(copy_file, socket_address):
@@ -160,7 +176,7 @@ def test_sigterm_ends_streams_between_steps_and_cleans_up(copy_file, socket_addr
             next(replies)
         requests.put(None)
         with server.process.stderr as log:
-            assert len(log.read().splitlines()) == 1
+            assert [line.split()[1] for line in log] == ["INFO", "INFO"]
     assert [f.name for f in Path(socket_address.removeprefix("unix:")).parent.iterdir()] == [
         "s.lock"
     ]
@@ -188,6 +204,7 @@ def test_workers_share_clients_metrics_and_reloads(
         path.write_bytes(contrary_file.read_bytes())
         server.process.send_signal(signal.SIGHUP)
         eventually(lambda: all(policy.act(UP).tolist() == [-1, -1] for policy in policies))
+        assert live(metrics, copy_file, contrary_file) == [0, 1]
         assert server.stop() == 0
 
 
