@@ -112,7 +112,7 @@ def resume(
         config = _edited(before, run.config_file)
         with _source_of(env, config, spec) as source, _memory_errors():
             learner = Learner(
-                _continued(spec, source, config), config, source.traits.stacked_frames
+                _continued(spec, source, config), config, source.traits.stacked_frames, source.goals
             )
             learner.restore(checkpoint)
             if learner.progress >= 1:

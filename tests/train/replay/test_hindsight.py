@@ -3,6 +3,7 @@ import pytest
 from gymnasium import spaces
 
 import bdq
+from bdq.train import resume
 from helpers import quick_train, score
 from toys import UNIT, Copy, Toy
 
@@ -84,3 +85,10 @@ def test_hindsight_is_the_default_and_learns_a_sparse_goal(tmp_path, goal):
 def test_hindsight_is_refused_where_there_are_no_goals(tmp_path):
     with pytest.raises(bdq.ConfigError, match="hindsight needs"):
         quick_train(Copy, tmp_path, hindsight=0.5)
+
+
+def test_a_resumed_run_goes_on_relabelling(tmp_path):
+    learners = []
+    quick_train(Reach, tmp_path, steps=900, eval_episodes=0, callback=lambda _: True)
+    resume(tmp_path, Reach, progress=False, callback=learners.append)
+    assert learners[0].agent.hindsight
