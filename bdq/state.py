@@ -3,7 +3,8 @@
 The state lives with the caller, so the graph stays a pure function. Its row holds, in this order:
 
 - the actions last applied, newest first: `history - 1` of them, or one if there is only a filter;
-- the `history - 1` observations before this one, newest first;
+- with a history, the observation before this one, and the `history - 2` changes that led to it,
+  newest first;
 - with a history, a flag that is 1 once the episode has had a step.
 
 Zeros begin an episode. The rules are written once, for numpy and for torch, since training, the
@@ -45,6 +46,8 @@ class StateRules:
         self._branches, self._values = action.size, observation.size
         self._actions_end = self.past_actions * action.size
         self.memory_size = self._actions_end + self.past_observations * observation.size
+        measured = [np.full(field.size, field.kind == "box") for field in observation.fields]
+        self._measured = np.concatenate(measured)
         self.size = self.memory_size + bool(self.past_observations)
         self._low, self._high = inner_bounds(*action.bounds)
         self._neutral = np.tile(neutral_action(action), self.past_actions)
@@ -68,6 +71,9 @@ class StateRules:
         """What the policy sees of its state: `[B, memory_size]`.
 
         Before an episode's first step the action was neutral, and the observation was the first.
+
+        A past Box value is shown as its change over the step after it. Two successive readings are
+        nearly equal, so their difference would be lost if each were scaled by its own spread.
         """
         where, concatenate = arrays.module.where, arrays.module.concatenate
         actions = state[:, : self._actions_end] if self.past_observations else state
@@ -75,9 +81,12 @@ class StateRules:
             actions = where(actions == 0, arrays.constant(self._neutral), actions)
         if not self.past_observations:
             return actions
-        first = concatenate([observation] * self.past_observations, 1)
-        past = where(state[:, -1:] == 0, first, state[:, self._actions_end : -1])
-        return concatenate([actions, past], 1)
+        measured, end = arrays.constant(self._measured) != 0, self._actions_end + self._values
+        last = state[:, self._actions_end : end]
+        past = concatenate([where(measured, observation - last, last), state[:, end:-1]], 1)
+        unchanged = where(measured, observation - observation, observation)
+        first = concatenate([unchanged] * self.past_observations, 1)
+        return concatenate([actions, where(state[:, -1:] == 0, first, past)], 1)
 
     def command(self, target: Any, memory: Any, arrays: Arrays = NUMPY) -> Any:
         """The action to apply, for the `target` `[B, N]` that the network chose:

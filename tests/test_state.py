@@ -20,13 +20,13 @@ def test_a_command_is_smoothed_and_then_limited():
     assert command[0].tolist() == pytest.approx([-2, 0.5, 8], abs=1e-5)
 
 
-def test_the_memory_begins_with_the_neutral_action_and_the_first_observation():
+def test_the_memory_begins_with_the_neutral_action_and_no_change():
     rules = spec_of(spaces.Box(0, 99, (1,)), spaces.Box(20, 30, (1,)), history=3).state_rules
     state, memories = np.zeros((1, rules.size), np.float32), []
-    for observation, action in (1, 21), (2, 22), (3, 23), (4, 24):
+    for observation, action in (1, 21), (2, 22), (4, 23), (8, 24):
         memories.append(rules.memory(np.float32([[observation]]), state))
         state = rules.next_state(np.float32([[observation]]), memories[-1], np.float32([[action]]))
-    expected = [[25, 25, 1, 1], [21, 25, 1, 1], [22, 21, 2, 1], [23, 22, 3, 2]]
+    expected = [[25, 25, 0, 0], [21, 25, 1, 0], [22, 21, 2, 1], [23, 22, 4, 2]]
     assert np.vstack(memories).tolist() == expected
 
 
@@ -53,9 +53,9 @@ def test_training_keeps_to_the_limit_and_stores_the_memory_that_the_policy_had(t
     settings = {"max_change": [0.1, 0.7], "smoothing": 0.3, "history": 2, "envs": 2}
     quick_train(make, tmp_path, callback=learners.append, **settings)
     windows = learners[0].replay.sample(200, 1, np.random.default_rng(0))
-    now, after = windows.observations.numpy()  # observation, last action, last observation
-    assert np.array_equal(after[:, 4:], now[:, :2])
-    first = (now[:, 4:] == now[:, :2]).all(1)
+    now, after = windows.observations.numpy()  # observation, last action, change
+    assert np.array_equal(after[:, 4:], after[:, :2] - now[:, :2])
+    first = (now[:, 4:] == 0).all(1)
     assert 0.05 < first.mean() < 0.25  # one step in 7
     assert (now[first, 2:4] == [0, 101.5]).all()
 

@@ -23,9 +23,16 @@ class Goals(NamedTuple):
 
 
 def columns_of(layout: Layout, key: str) -> np.ndarray:
-    """`[copies, size]`: where a stored row has a key. The first copy is now, the others past."""
-    pairs = zip(layout.fields, layout.slices, strict=True)
-    spans = [s for f, s in pairs if f.path == (key,) or f.path[::2] == ("past observation", key)]
+    """`[copies, size]`: where a stored row has a key. The first copy is now, the others past.
+
+    A history holds a Box's changes, and another goal leaves those as they are.
+    """
+    spans = [
+        span
+        for field, span in zip(layout.fields, layout.slices, strict=True)
+        if field.path == (key,)
+        or (field.path[::2] == ("past observation", key) and field.kind != "box")
+    ]
     spans.sort(key=lambda span: len(layout.fields[layout.slices.index(span)].path))
     return np.array([np.arange(span.start, span.stop) for span in spans])
 
