@@ -20,7 +20,7 @@ from examples.plant.plant import write_log
 from helpers import quick_train
 
 ROOT = Path(__file__).parent.parent
-MANUAL = "training", "logs", "export", "serving", "reproduction"
+MANUAL = "training", "environments", "logs", "export", "serving", "reproduction"
 PAGES = ["README.md", *(f"docs/{page}.md" for page in MANUAL)]
 SMALLER = {
     r"--(seconds|steps) \d+": "--steps 1200",

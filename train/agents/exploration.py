@@ -7,6 +7,7 @@ from bdq.actor import refuse_nan
 from bdq.spec import Spec
 from bdq.train.config import Config
 from bdq.train.inputs import stored_spec
+from bdq.train.networks.numpy_greedy import NumpyGreedy
 from bdq.train.networks.policy import Policy
 
 from .schedules import linear_schedule
@@ -18,6 +19,7 @@ class Explorer:
     def __init__(self, policy: Policy, spec: Spec, config: Config) -> None:
         self.policy, self.spec = policy, stored_spec(spec)
         self._config = config
+        self._numpy: NumpyGreedy | None = None
         self._low, self._high = (bound.astype(np.float32) for bound in spec.action_bounds)
         # Noise could move an action into a bin that the mask forbids.
         self._noisy = (
@@ -33,6 +35,11 @@ class Explorer:
             [value for values in spec.bins or () for value in values], np.float32
         )
         self._starts = self._counts.cumsum() - self._counts
+
+    def begin_round(self, in_numpy: bool) -> None:
+        """The policy's weights stay as they are until the next call."""
+        fits = in_numpy and NumpyGreedy.fits(self.policy)
+        self._numpy = NumpyGreedy(self.policy) if fits else None
 
     def figures(self, progress: float, warming_up: bool) -> dict[str, float]:
         """How much it explores at this point of the run."""
@@ -65,6 +72,8 @@ class Explorer:
 
     def greedy(self, rows: np.ndarray, masks: np.ndarray | None) -> list[np.ndarray]:
         """The network's choice for stored rows: its values and, if it has bins, their indices."""
+        if self._numpy and (choices := self._numpy.choices(rows, masks)) is not None:
+            return [self._table[self._starts + choices], choices]
         with torch.inference_mode():
             results = self.policy.choose(*self.policy.tensors(rows, masks))
         outputs = [result.numpy(force=True) for result in results]

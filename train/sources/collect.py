@@ -40,6 +40,7 @@ class Place(NamedTuple):
 
     first: int
     batch_size: int
+    slow: bool = False  # whether the simulator is
 
 
 class Collector:
@@ -50,6 +51,7 @@ class Collector:
             seed,
             place.first,
         )
+        self._slow = place.slow
         size, end = place.batch_size, place.first + simulators.count
         # For each batch that has some of ours: which of ours fills each row, and which rows count.
         self._batches = {
@@ -71,6 +73,7 @@ class Collector:
         rngs = [np.random.default_rng([request.seed, self._seed + n]) for n in self._batches]
         steps: list[Rollout] = []
         simulators.info_means = Means()
+        self.explorer.begin_round(self._slow)
         with blamed_on_environment(f"stopped after step {request.step:,}", SimulatorError):
             while len(steps) < request.length and not (steps and interrupted()):
                 observations, masks = simulators.observations, simulators.masks

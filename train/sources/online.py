@@ -45,7 +45,6 @@ from .rounds import Rounds
 log = logging.getLogger(__name__)
 EVALUATION_WIDTH = 10  # environments side by side in one process
 SECONDS_WORTH_AN_INTERPRETER = 5.0  # of simulating; a fresh one takes about two to start
-SLOW_BATCH = 16  # rows that a slow simulator's worker runs the policy on, whatever `envs` is
 
 
 @contextmanager
@@ -119,7 +118,7 @@ class OnlineSource(Source):
         config, policy = learner.config, learner.agent.policy
         explorer = learner.agent.explorer(copy.deepcopy(policy).cpu() if workers else policy)
         seed = seed_of(config.seed, learner.counters.step, 0)
-        place = Place(0, min(SLOW_BATCH, config.envs) if self._timing.slow else config.envs)
+        place = Place(0, 1 if self._timing.slow else config.envs, self._timing.slow)
         ours = learners_envs(learner, workers, self._timing) if workers else config.envs
         shares = np.array_split(np.arange(ours, config.envs), workers) if workers else []
         jobs = [

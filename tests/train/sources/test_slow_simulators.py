@@ -15,6 +15,7 @@ import bdq
 from bdq.train import resume, train
 from bdq.train.checkpoint.run_dir import Run
 from bdq.train.config import Traits, resolve
+from bdq.train.networks.numpy_greedy import NumpyGreedy
 from helpers import arrays_of, quick_train, same_arrays, score
 from toys import Copy, Counter
 
@@ -32,6 +33,18 @@ def test_the_dearer_a_step_the_more_is_learned_from_it(seconds, at_once, envs, s
     config = resolve({"envs": envs}, Traits(step_seconds=seconds, at_once=at_once))
     assert config.steps_per_update == steps_per_update
     assert 0.25 <= config.rollout * seconds < 0.5
+
+
+@pytest.mark.parametrize("settings", [{}, {"bins": [3, 9], "layer_norm": False, "history": 2}])
+def test_acting_in_numpy_makes_the_policys_own_choices(tmp_path, settings):
+    learners = []
+    quick_train(Copy, tmp_path, hidden=[16, 8], callback=learners.append, **settings)
+    policy = learners[0].policy
+    rows = np.float32(np.random.default_rng(0).normal(0, 5, (500, *policy.features.shape)))
+    quick = NumpyGreedy(policy)
+    assert np.array_equal(quick.choices(rows, None), policy.choose(torch.tensor(rows))[1])
+    rows[3, 0] = np.inf
+    assert quick.choices(rows, None) is None
 
 
 def test_a_waiting_simulator_gets_a_process_for_each_instance_and_the_same_run(tmp_path):
