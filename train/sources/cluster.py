@@ -151,7 +151,7 @@ class ClusterPool:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         # It reserves no CPU, or the jobs of a lost node would find no room on the others.
-        strategy = NodeAffinitySchedulingStrategy(share.node, soft=True)
+        strategy = NodeAffinitySchedulingStrategy(share.node, soft=False)
         kind = ray.remote(Node).options(num_cpus=0, max_concurrency=2, scheduling_strategy=strategy)
         share.actor = kind.remote(self._factory, os.getcwd())
         attempt = share.attempt * 1_000  # its workers count their own restarts on from there
@@ -182,6 +182,9 @@ class ClusterPool:
                     self.restarts += restarts
 
     def _move(self, share: _Share, error: Exception) -> None:
+        import ray
+
+        ray.kill(share.actor)  # in case it was only out of reach
         if share.attempt == MOST_RESTARTS:
             raise SimulatorError(f"the cluster lost its workers {MOST_RESTARTS + 1} times: {error}")
         log.warning("a node of the cluster was lost; its %d workers will restart", len(share.jobs))
