@@ -24,6 +24,7 @@ def requirements(name: str) -> list[str]:
             *("gymnasium-robotics==1.4.2", "mujoco==3.3.7", "sb3-contrib", *as_ours("torch")),
             *("--editable", f"{FOLDER.parents[1]}[train]"),
         ],
+        "d3rlpy": ["d3rlpy==2.8.1", *as_ours("torch")],
         "tianshou": ["tianshou", *simulator],
     }[name]
 

@@ -1,7 +1,7 @@
 """The default network's greedy choice in numpy, for exploring beside a slow simulator.
 
 Many workers then share a core, and each wakes with cold caches. There torch takes half a
-millisecond for one row, ten times what this does, and limits how many steps the cores can make.
+millisecond for one row, which limits how many steps the cores can make.
 """
 
 import numpy as np
