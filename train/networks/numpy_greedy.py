@@ -4,6 +4,8 @@ Many workers then share a core, and each wakes with cold caches. There torch tak
 millisecond for one row, which limits how many steps the cores can make.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import nn
@@ -34,7 +36,9 @@ class NumpyGreedy:
             features.scale.numpy(),
             features.clip,
         )
-        self._layers = [(x, *(w.detach().numpy() for w in x.parameters())) for x in network.trunk]
+        self._layers: list[Any] = [
+            (x, *(w.detach().numpy() for w in x.parameters())) for x in network.trunk
+        ]
         # The heads are affine, so their outputs at zero and at each unit vector define them.
         width = next(x.out_features for x in reversed(network.trunk) if isinstance(x, nn.Linear))
         outputs = network.heads(torch.eye(width + 1, width))[1]
