@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/bdq demo
 
+# Bytecode is cached, because many tests start a process that imports torch.
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist worksteal --durations 25
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -75,17 +75,22 @@ class Evaluate:
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """It answers any message with the environment's fingerprint, or with why there is none."""
+    """It answers any message with the environment's fingerprint, or with why it cannot be made."""
 
     spec: Spec
     steps: int
 
     @contextmanager
     def open(self, make: Make, attempt: int) -> Iterator[Answer]:
-        def answer(*_: object) -> bytes | str:
-            try:
-                return fingerprint(make(), self.spec, self.steps)
-            except Exception as error:  # unpickling the factory can raise anything
-                return str(error)
+        try:
+            env = make()
+        except Exception as error:  # unpickling the factory can raise anything
+            cause = str(error)
+            yield lambda *_: cause
+            return
+
+        def answer(*_: object) -> bytes:
+            with blamed_on_environment("the environment failed", SimulatorError):
+                return fingerprint(env, self.spec, self.steps)
 
         yield answer

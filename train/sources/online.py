@@ -199,16 +199,15 @@ class OnlineSource(Source):
         steps = min(math.ceil(MOST_SECONDS / 4 / self._timing.step), PLAIN_STEPS)
         try:
             with ExitStack() as stack:
-                job, patient = (
-                    Fingerprint(spec, steps),
-                    config.model_copy(update={"step_timeout": None}),
-                )
-                (pool := self._pool(patient, [job], steps, stack)).wait_until_ready()
+                pool = self._pool(config, [Fingerprint(spec, steps)], steps, stack)
+                pool.wait_until_ready()
                 pool.start(pickle.dumps(None))
                 (reply,) = pool.finish(lambda: False)
         except Exception as error:  # pickling can raise anything
             return f"cannot be sent to a worker: {error}"
-        if isinstance(theirs := pickle.loads(reply) if reply else "it crashed", str):
+        if reply is None:  # it crashed or hung there, which only workers can recover from
+            return None
+        if isinstance(theirs := pickle.loads(reply), str):
             return f"fails in a fresh interpreter: {theirs}"
         with blamed_on_environment("the environment fails its check"):
             ours = partial(fingerprint, spec=spec, steps=steps)

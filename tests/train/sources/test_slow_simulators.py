@@ -89,14 +89,16 @@ class Fragile(Counter):
         super().__init__(length=30)
         self.folder, self.how, self.learner, self.times = folder, how, learner, times
 
-    def reset(self, **options):
+    def reset(self, *, seed=None, options=None):
         self.doomed = False
-        for number in range(self.times * (os.getpid() != self.learner)):
+        if seed is not None:  # training's seeds are large, and those of its checks are small
+            self.training = seed > 1000 and os.getpid() != self.learner
+        for number in range(self.times * self.training):
             with suppress(FileExistsError):
                 (self.folder / f"failure {number}").touch(exist_ok=False)
                 self.doomed = True
                 break
-        return super().reset(**options)
+        return super().reset(seed=seed)
 
     def reward(self, action):
         if self.doomed and self.time == 20:
