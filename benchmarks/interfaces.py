@@ -23,7 +23,7 @@ from bdq.serve.model import open_session
 from bdq.serve.process import ServerProcess
 from bdq.train import resume, train
 from bdq.train.checkpoint.run_dir import Run
-from bdq.train.config import UPDATES_PER_ROUND
+from bdq.train.config.defaults import UPDATES_PER_ROUND
 from bdq.train.hardware import torch_set_up
 from bdq.train.learner import Learner
 

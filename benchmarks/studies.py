@@ -15,8 +15,8 @@ from matplotlib.figure import Figure
 
 from bdq.train import train
 from bdq.train.agents.base import UpdateContext
-from bdq.train.config import UPDATES_PER_ROUND
 from bdq.train.config.algorithms import ALGORITHMS
+from bdq.train.config.defaults import UPDATES_PER_ROUND
 from bdq.train.hardware import torch_set_up
 from bdq.train.learner import Learner
 from bdq.train.reporting.plot import draw_curves, save_figure
@@ -57,7 +57,7 @@ ON_THE_GRID = {"double_q": True, "trace_decay": 0.8, "steps_per_update": 32, "ba
 STUDIES = {
     "pendulum": Study(
         {"InvertedPendulum": {"env": "InvertedPendulum-v5", "steps": 100_000}},
-        algorithms(*ALGORITHMS),
+        algorithms(*(name for name in ALGORITHMS if not ALGORITHMS[name].imitates)),
         episodes=10,
         seeds=1,
     ),
