@@ -88,6 +88,15 @@ class StateRules:
         first = concatenate([unchanged] * self.past_observations, 1)
         return concatenate([actions, where(state[:, -1:] == 0, first, past)], 1)
 
+    def state_behind(self, observation: np.ndarray, memory: np.ndarray) -> np.ndarray:
+        """The inverse of `memory`, up to rounding: a state in mid-episode that gives it."""
+        state = np.ones((len(memory), self.size), np.float32)
+        state[:, : self.memory_size] = memory
+        if self.past_observations:
+            last = state[:, self._actions_end : self._actions_end + self._values]
+            last[:] = np.where(self._measured, observation - last, last)
+        return state
+
     def command(self, target: Any, memory: Any, arrays: Arrays = NUMPY) -> Any:
         """The action to apply, for the `target` `[B, N]` that the network chose:
 

@@ -30,6 +30,12 @@ def test_the_memory_begins_with_the_neutral_action_and_no_change():
     assert np.vstack(memories).tolist() == expected
 
 
+def test_a_stored_memory_gives_back_a_state_that_leads_to_it():
+    rules = spec_of(spaces.Tuple([UNIT, spaces.Discrete(5)]), UNIT, history=2).state_rules
+    observation, state = np.float32([[0.5, 1, 3]]), np.float32([[0.25, -1, 0.75, -0.5, 4, 1]])
+    assert np.array_equal(rules.state_behind(observation, rules.memory(observation, state)), state)
+
+
 class Watched(Toy):
     """It fails if an action moves too far, and notes what it got."""
 

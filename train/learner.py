@@ -154,8 +154,8 @@ class Learner:
         masks = arrays["masks"][rows] if spec.masked else None
         observations, states = self.replay.observations(rows).numpy(force=True), None
         if rules := spec.state_rules:
-            states = np.ones((len(rows), rules.size), np.float32)  # the episode has begun
-            states[:, : rules.memory_size] = observations[:, size : size + rules.memory_size]
+            memory = observations[:, size : size + rules.memory_size]
+            states = rules.state_behind(observations[:, :size], memory)
         if not spec.observation.is_image:
             observations = observations[:, :size]
         return Snapshot(self.policy, spec, config, observations, masks, states)
