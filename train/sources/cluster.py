@@ -187,7 +187,7 @@ class ClusterPool:
         ray.kill(share.actor)  # in case it was only out of reach
         if share.attempt == MOST_RESTARTS:
             raise SimulatorError(f"the cluster lost its workers {MOST_RESTARTS + 1} times: {error}")
-        log.warning("a node of the cluster was lost; its %d workers will restart", len(share.jobs))
+        log.warning("a node of the cluster was lost; its workers will restart on another")
         self.restarts += len(share.jobs)
         share.attempt += 1
         cores = {node: count for node, count in node_cores().items() if node != share.node}

@@ -1,5 +1,6 @@
 """Simulators that wait, that allow one instance, that crash or hang, or that run on a cluster."""
 
+import json
 import os
 import subprocess
 import sys
@@ -168,7 +169,8 @@ def test_a_vector_environment_may_give_and_take_tensors(tmp_path, mode):
 
 
 CLUSTER = """
-import sys
+import json, sys
+import numpy as np
 from bdq.train.sources.ray_setup import private_ray
 
 with private_ray(local=True):
@@ -180,26 +182,36 @@ with private_ray(local=True):
     node = {"num_cpus": 1, "resources": {"TPU": 0}, "object_store_memory": 10**8}
     cluster = Cluster(initialize_head=True, head_node_args={**node, "include_dashboard": False})
     try:
-        doomed = [cluster.add_node(**node)]
+        doomed, written = [cluster.add_node(**node)], []
 
         def lose_a_node(learner):
             if doomed and learner.counters.step > 1000:
                 cluster.remove_node(doomed.pop(), allow_graceful=False)
-            return learner.replay.written.min() > 200  # every environment steps again
+            written.append(learner.replay.written)
+            # A killed node's workers can answer for some rounds more, so wait for them to miss one.
+            all_stepped = np.diff(written, axis=0).all(1)
+            return not all_stepped.all() and all_stepped[-5:].all()
 
         settings = {"address": cluster.address, "steps": 10**8, "eval_episodes": 0}
-        quick_train(lambda: Copy(pay=2), sys.argv[1], callback=lose_a_node, **settings)
+        run = quick_train(lambda: Copy(pay=2), sys.argv[1], callback=lose_a_node, **settings)
+        last = run.metrics()[-1]
+        text = run.config_file.read_text()
+        run.config_file.write_text(text.replace(str(10**8), str(last["step"] + 1000)))
+        resume(run.path, lambda: Copy(pay=2), progress=False)  # on the one node that is left
+        print(json.dumps(last))
     finally:
         cluster.shutdown()
 """
 
 
-def test_a_run_on_a_cluster_survives_the_loss_of_a_node(tmp_path):
+def test_a_run_on_a_cluster_survives_the_loss_of_a_node_and_resumes_without_it(tmp_path):
     result = subprocess.run(
         [sys.executable, "-c", CLUSTER, tmp_path], capture_output=True, text=True, timeout=300
     )
     assert result.returncode == 0, result.stderr
-    assert Run(tmp_path).metrics()[-1]["restarts"] == 1
+    stopped = json.loads(result.stdout.splitlines()[-1])
+    assert stopped["restarts"] == 1
+    assert Run(tmp_path).metrics()[-1]["step"] == stopped["step"] + 1000
     assert score(Run(tmp_path), Copy()) > 4
 
 
