@@ -66,7 +66,8 @@ def _layout_lines(spec: Spec) -> Iterator[str]:
         zip(spec.branch_names, *spec.action_bounds, strict=True)
     ):
         bins = spec.bins[index] if spec.bins else ()
-        kind = f"{len(bins)} bins" if bins else "continuous"
+        unbinned = "whole numbers" if spec.action.whole[index] else "continuous"
+        kind = f"{len(bins)} bins" if bins else unbinned
         if 0 < len(bins) <= MOST_BINS_SHOWN:
             kind += ": " + " ".join(f"{value:.4g}" for value in bins)
         yield f"  {index}  {_plain(name)}  {low:g} to {high:g}  {kind}"
