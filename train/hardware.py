@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from bdq import cpus
 from bdq.errors import ConfigError
@@ -52,12 +53,13 @@ def float32_convolutions(device: torch.device) -> AbstractContextManager[None]:
 
 @contextmanager
 def torch_set_up(threads: int) -> Iterator[None]:
-    """Set torch's process-wide switches, and put them back afterwards."""
+    """Set the process-wide switches, and put them back afterwards."""
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # Adam's decaying moments would slow it several times over
     try:
-        yield
+        with threadpool_limits(1, "blas"):  # numpy's idle threads would spin on other cores
+            yield
     finally:
         torch.set_num_threads(before)
         torch.set_flush_denormal(False)

@@ -21,7 +21,7 @@ from .exploration import Explorer
 from .returns import lambda_returns
 
 # A forward pass over more rows, or more observation values, no longer fits the processor's cache.
-CHUNK_ROWS = 512
+CHUNK_ROWS = 2_048
 CHUNK_VALUES = 2**20
 Figures = dict[str, float]
 

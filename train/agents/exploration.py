@@ -36,10 +36,9 @@ class Explorer:
         )
         self._starts = self._counts.cumsum() - self._counts
 
-    def begin_round(self, in_numpy: bool) -> None:
+    def begin_round(self) -> None:
         """The policy's weights stay as they are until the next call."""
-        fits = in_numpy and NumpyGreedy.fits(self.policy)
-        self._numpy = NumpyGreedy(self.policy) if fits else None
+        self._numpy = NumpyGreedy(self.policy) if NumpyGreedy.fits(self.policy) else None
 
     def figures(self, progress: float, warming_up: bool) -> dict[str, float]:
         """How much it explores at this point of the run."""

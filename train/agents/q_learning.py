@@ -105,9 +105,8 @@ class QLearning(Agent):
         """
         target, public = self.target, self._public(features)
         if self.config.double_q:
-            values = target.value_at(public, target.greedy(self.online(public), masks))
+            choice = target.greedy(self.online(public), masks)
+            values = target.bootstrap(target.value_at(public, choice))
         else:
-            outputs = target(public)
-            values = target.value(outputs, target.greedy(outputs, masks))
-        values = target.bootstrap(values)
+            values = target.best_value(public, masks)
         return values + self.privileged_target(features) if self.privileged else values

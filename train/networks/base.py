@@ -43,6 +43,11 @@ class QFunction(Network):
         """The same from features, which a network may find without computing every output."""
         return self.value(self(features), choice)
 
+    def best_value(self, features: Tensor, mask: Tensor | None) -> Tensor:
+        """`bootstrap` of the greedy choice's value."""
+        outputs = self(features)
+        return self.bootstrap(self.value(outputs, self.greedy(outputs, mask)))
+
     def bootstrap(self, values: Tensor) -> Tensor:
         """From the next state's values: `[B, columns]`, or `[B, 1]` for one shared target."""
         return values

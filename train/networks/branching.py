@@ -6,7 +6,7 @@ from bdq.spec import Spec
 from bdq.train.config import Config
 
 from .base import Branched, QFunction, chosen
-from .heads import dueling_heads
+from .heads import LinearHeads, dueling_heads
 from .layers import trunk
 
 
@@ -20,15 +20,28 @@ class BranchingQ(Branched, QFunction):
         self.trunk_gradient = 1 / (grid.branches + 1) if config.scale_trunk_gradient else None
 
     def forward(self, features: Tensor) -> Tensor:
-        """Equation 1: Q_d(s, a) = V(s) + A_d(s, a) - mean_a' A_d(s, a'), as `[B, N, n]`.
+        """Equation 1: Q_d(s, a) = V(s) + A_d(s, a) - mean_a' A_d(s, a'), as `[B, N, n]`."""
+        value, advantages = self.heads(self._shared(features))
+        return value.unsqueeze(2) + advantages
 
-        Equation 5, where it is on, scales the gradient that enters the trunk by 1 / (N + 1).
-        """
+    def _shared(self, features: Tensor) -> Tensor:
+        """Equation 5, where it is on, scales the gradient that enters the trunk by 1 / (N + 1)."""
         shared = self.trunk(features)
         if self.trunk_gradient and shared.requires_grad:
             shared.register_hook(lambda gradient: gradient * self.trunk_gradient)
-        value, advantages = self.heads(shared)
-        return value.unsqueeze(2) + advantages
+        return shared
+
+    def value_at(self, features: Tensor, choice: Tensor) -> Tensor:
+        heads = self.heads
+        if self.branch_loss or not isinstance(heads, LinearHeads) or heads.table is None:
+            return super().value_at(features, choice)
+        return heads.mean_value(self._shared(features), choice)
+
+    def best_value(self, features: Tensor, mask: Tensor | None) -> Tensor:
+        if mask is not None:  # a last state's mask may allow nothing
+            return super().best_value(features, mask)
+        # Finding which bin is best takes several times as long as finding its value.
+        return self.bootstrap(self.grid.allowed_only(self(features), None).amax(2))
 
     def value(self, outputs: Tensor, choice: Tensor) -> Tensor:
         values = chosen(outputs, choice)

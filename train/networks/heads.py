@@ -1,5 +1,7 @@
 """BDQ's heads: the state value, and the advantages of each branch's bins."""
 
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -8,6 +10,8 @@ from bdq.train.config import Config
 
 from .grid import Grid
 from .layers import HEAD_GAIN, GroupedLinear, Linear
+
+MOST_TABULATED = 512  # outputs of a layer; the table grows with their square
 
 
 def dueling_heads(grid: Grid, config: Config, ordered: list[bool]) -> nn.Module:
@@ -19,17 +23,35 @@ def dueling_heads(grid: Grid, config: Config, ordered: list[bool]) -> nn.Module:
         return HiddenHeads(config.hidden[-1], config.head_hidden, grid)
     if config.knots and any(ordered):
         detail = config.constants.bin_detail
-        return SmoothHeads(config.hidden[-1], grid, config.knots, detail, ordered)
-    return LinearHeads(config.hidden[-1], grid)
+        return SmoothHeads(config.hidden[-1], grid, config.knots, detail, ordered).tabulate()
+    return LinearHeads(config.hidden[-1], grid).tabulate()
 
 
 class LinearHeads(nn.Module):
     """One linear layer gives V, then every bin's advantage, then `extra` more outputs."""
 
+    firsts: Tensor
+    table: Tensor | None  # [N * n, layer outputs]: each bin's Q as a weighted sum of the outputs
+
     def __init__(self, inputs: int, grid: Grid, extra: int = 0) -> None:
         super().__init__()
         self.grid, self.sizes = grid, [1, grid.total, extra]
         self.outputs = Linear(inputs, sum(self.sizes), HEAD_GAIN)
+        self.register_buffer("table", None, persistent=False)
+        self.register_buffer("firsts", torch.arange(grid.branches) * grid.width, persistent=False)
+
+    def tabulate(self) -> Self:
+        """Make the table for `mean_value`, if it is small enough to pay."""
+        if (size := self.outputs.out_features) <= MOST_TABULATED:
+            mixed = self._mixed(torch.eye(size))
+            self.table = mixed[:1] + mixed[1:]
+        return self
+
+    def mean_value(self, shared: Tensor, choice: Tensor) -> Tensor:
+        """mean_d Q_d(s, a_d) as `[B, 1]`, with a few operations where `forward` takes dozens."""
+        assert self.table is not None
+        weights = functional.embedding_bag(choice + self.firsts, self.table, mode="mean")
+        return (self.outputs(shared).float() * weights).sum(1, keepdim=True)
 
     def forward(self, shared: Tensor) -> tuple[Tensor, Tensor]:
         layer, grid = self.outputs, self.grid

@@ -40,18 +40,12 @@ class Place(NamedTuple):
 
     first: int
     batch_size: int
-    slow: bool = False  # whether the simulator is
 
 
 class Collector:
     def __init__(self, simulators: Simulators, explorer: Explorer, seed: int, place: Place) -> None:
-        self._simulators, self.explorer, self._seed, self._first = (
-            simulators,
-            explorer,
-            seed,
-            place.first,
-        )
-        self._slow = place.slow
+        self._simulators, self.explorer = simulators, explorer
+        self._seed, self._first = seed, place.first
         size, end = place.batch_size, place.first + simulators.count
         # For each batch that has some of ours: which of ours fills each row, and which rows count.
         self._batches = {
@@ -73,7 +67,7 @@ class Collector:
         rngs = [np.random.default_rng([request.seed, self._seed + n]) for n in self._batches]
         steps: list[Rollout] = []
         simulators.info_means = Means()
-        self.explorer.begin_round(self._slow)
+        self.explorer.begin_round()
         with blamed_on_environment(f"stopped after step {request.step:,}", SimulatorError):
             while len(steps) < request.length and not (steps and interrupted()):
                 observations, masks = simulators.observations, simulators.masks

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from bdq.errors import SimulatorError
 from bdq.spec import Spec
@@ -37,6 +38,7 @@ class Collect:
     @contextmanager
     def open(self, make: Make, attempt: int) -> Iterator[Answer]:
         torch.set_num_threads(1)
+        threadpool_limits(1, "blas")
         seed = self.seed + attempt * RESTART_SEEDS
         with closing(training_simulators(make, self.spec, self.count)) as simulators:
             reseed_generators(seed + self.place.first)

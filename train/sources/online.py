@@ -118,7 +118,7 @@ class OnlineSource(Source):
         config, policy = learner.config, learner.agent.policy
         explorer = learner.agent.explorer(copy.deepcopy(policy).cpu() if workers else policy)
         seed = seed_of(config.seed, learner.counters.step, 0)
-        place = Place(0, 1 if self._timing.slow else config.envs, self._timing.slow)
+        place = Place(0, 1 if self._timing.slow else config.envs)
         ours = learners_envs(learner, workers, self._timing) if workers else config.envs
         shares = np.array_split(np.arange(ours, config.envs), workers) if workers else []
         jobs = [
