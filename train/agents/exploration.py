@@ -19,7 +19,7 @@ class Explorer:
     def __init__(self, policy: Policy, spec: Spec, config: Config) -> None:
         self.policy, self.spec = policy, stored_spec(spec)
         self._config = config
-        self._numpy: NumpyGreedy | None = None
+        self.stand_in: NumpyGreedy | None = None  # if set, it chooses in the policy's place
         self._low, self._high = (bound.astype(np.float32) for bound in spec.action_bounds)
         # Noise could move an action into a bin that the mask forbids.
         self._noisy = (
@@ -35,10 +35,6 @@ class Explorer:
             [value for values in spec.bins or () for value in values], np.float32
         )
         self._starts = self._counts.cumsum() - self._counts
-
-    def begin_round(self) -> None:
-        """The policy's weights stay as they are until the next call."""
-        self._numpy = NumpyGreedy(self.policy) if NumpyGreedy.fits(self.policy) else None
 
     def figures(self, progress: float, warming_up: bool) -> dict[str, float]:
         """How much it explores at this point of the run."""
@@ -61,8 +57,9 @@ class Explorer:
         choices = indices[0] if indices else actions
         if (epsilon := self.figures(progress, warming_up).get("epsilon")) is not None:
             random = (rng.random(choices.shape) < epsilon) & ~self._noisy
-            choices = np.where(random, self._random_bins(len(choices), masks, rng), choices)
-            actions = self._table[self._starts + choices]
+            if random.any():
+                choices = np.where(random, self._random_bins(len(choices), masks, rng), choices)
+                actions = self._table[self._starts + choices]
         if self._adds_noise:
             noise = (self._std * rng.standard_normal(actions.shape)).astype(np.float32)
             actions = (actions + noise).clip(self._low, self._high)
@@ -71,7 +68,7 @@ class Explorer:
 
     def greedy(self, rows: np.ndarray, masks: np.ndarray | None) -> list[np.ndarray]:
         """The network's choice for stored rows: its values and, if it has bins, their indices."""
-        if self._numpy and (choices := self._numpy.choices(rows, masks)) is not None:
+        if self.stand_in and (choices := self.stand_in.choices(rows)) is not None:
             return [self._table[self._starts + choices], choices]
         with torch.inference_mode():
             results = self.policy.choose(*self.policy.tensors(rows, masks))

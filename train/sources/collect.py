@@ -10,6 +10,7 @@ from bdq.train.agents.exploration import Explorer
 from bdq.train.envs.make import blamed_on_environment
 from bdq.train.envs.vector import Simulators, Step
 from bdq.train.means import Means
+from bdq.train.networks.numpy_greedy import NumpyGreedy
 from bdq.train.replay.buffer import Rollout
 
 from .pool import Interrupted
@@ -23,6 +24,7 @@ class RolloutRequest(NamedTuple):
     progress: float
     warming_up: bool
     seed: int
+    stand_in: NumpyGreedy | None = None  # for the policy, whose weights then need not be sent
 
 
 class Collected(NamedTuple):
@@ -67,7 +69,7 @@ class Collector:
         rngs = [np.random.default_rng([request.seed, self._seed + n]) for n in self._batches]
         steps: list[Rollout] = []
         simulators.info_means = Means()
-        self.explorer.begin_round()
+        self.explorer.stand_in = request.stand_in
         with blamed_on_environment(f"stopped after step {request.step:,}", SimulatorError):
             while len(steps) < request.length and not (steps and interrupted()):
                 observations, masks = simulators.observations, simulators.masks
@@ -88,7 +90,7 @@ class Collector:
         if masks is not None:  # an environment that is resetting shows its last state's mask
             masks = masks | simulators.resetting[:, None]
         for (rows, ours), rng in zip(self._batches.values(), rngs, strict=True):
-            batch = simulators.observations[rows], None if masks is None else masks[rows]
+            batch = simulators.observations.take(rows, 0), None if masks is None else masks[rows]
             results = self.explorer.explore(*batch, request.progress, request.warming_up, rng)
             parts.append(tuple(result[ours] for result in results))
         return tuple(map(np.concatenate, zip(*parts, strict=True))) if parts[1:] else parts[0]

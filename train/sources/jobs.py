@@ -27,7 +27,7 @@ RESTART_SEEDS = 2**16  # apart, so that a restarted worker repeats no environmen
 
 @dataclass(frozen=True)
 class Collect:
-    """Its messages are a round's request and the policy's weights."""
+    """Its messages are a round's request and, unless that has a stand-in, the policy's weights."""
 
     spec: Spec
     explorer: Explorer
@@ -45,8 +45,10 @@ class Collect:
             collector = Collector(simulators, self.explorer, seed, self.place)
 
             def answer(message: tuple[RolloutRequest, Any], interrupted: Interrupted) -> Collected:
-                self.explorer.policy.copy_from(message[1])
-                return collector.collect(message[0], interrupted)
+                request, weights = message
+                if weights:
+                    self.explorer.policy.copy_from(weights)
+                return collector.collect(request, interrupted)
 
             yield answer
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from bdq.train.learner import Learner
 from bdq.train.means import Means
+from bdq.train.networks.numpy_greedy import numpy_greedy
 from bdq.train.replay.buffer import Rollout
 
 from .base import Round
@@ -65,13 +66,14 @@ class Rounds:
         agent, ours, pool = self._learner.agent, self._ours, self._pool
         # An on-policy agent's next steps must come from the policy that it learns now.
         figures = self._learn(interrupted) if agent.on_policy else None
+        request = request._replace(stand_in=numpy_greedy(agent.policy))
         if pool is None:
             assert ours
             collected = ours.collect(request, interrupted)
             return figures or self._learn(interrupted), collected
-        weights = agent.policy.weights()
+        weights = None if request.stand_in else agent.policy.weights()
         pool.start(pickle.dumps((request, weights)))
-        if ours:  # it acts after the updates, so it has a copy of the policy from before them
+        if ours and weights:  # it acts after the updates, with the policy from before them
             ours.explorer.policy.copy_from(weights)
         figures = figures or self._learn(interrupted)
         parts = [ours.collect(request, interrupted)] if ours else []

@@ -16,7 +16,7 @@ import bdq
 from bdq.train import resume, train
 from bdq.train.checkpoint.run_dir import Run
 from bdq.train.config import Traits, resolve
-from bdq.train.networks.numpy_greedy import NumpyGreedy
+from bdq.train.networks.numpy_greedy import numpy_greedy
 from helpers import arrays_of, quick_train, same_arrays, score
 from toys import Copy, Counter
 
@@ -42,10 +42,10 @@ def test_acting_in_numpy_makes_the_policys_own_choices(tmp_path, settings):
     quick_train(Copy, tmp_path, hidden=[16, 8], callback=learners.append, **settings)
     policy = learners[0].policy
     rows = np.float32(np.random.default_rng(0).normal(0, 5, (500, *policy.features.shape)))
-    quick = NumpyGreedy(policy)
-    assert np.array_equal(quick.choices(rows, None), policy.choose(torch.tensor(rows))[1])
+    quick = numpy_greedy(policy)
+    assert np.array_equal(quick.choices(rows), policy.choose(torch.tensor(rows))[1])
     rows[3, 0] = np.inf
-    assert quick.choices(rows, None) is None
+    assert quick.choices(rows) is None
 
 
 def test_a_waiting_simulator_gets_a_process_for_each_instance_and_the_same_run(tmp_path):
