@@ -20,7 +20,7 @@ def saved_step(run):
 
 
 def test_a_seed_gives_the_same_run_on_one_core_or_two(tmp_path, monkeypatch):
-    monkeypatch.setattr("bdq.train.sources.online.SECONDS_WORTH_AN_INTERPRETER", 0)
+    monkeypatch.setattr("bdq.train.sources.workers.SECONDS_WORTH_AN_INTERPRETER", 0)
 
     def outcome(name, **settings):
         run = quick_train("Hopper-v5", tmp_path / name, steps=2001, eval_episodes=1, **settings)

@@ -23,7 +23,7 @@ from toys import Copy, Counter
 
 @pytest.fixture(autouse=True)
 def _workers_for_short_runs_too(monkeypatch):
-    monkeypatch.setattr("bdq.train.sources.online.SECONDS_WORTH_AN_INTERPRETER", 0)
+    monkeypatch.setattr("bdq.train.sources.workers.SECONDS_WORTH_AN_INTERPRETER", 0)
 
 
 @pytest.mark.parametrize(
