@@ -94,7 +94,7 @@ class Learner:
         self.replay.add(rollout)
         self.statistics.add(rollout)
         if self.config.normalize:
-            moments = self.statistics.observations.mean, self.statistics.observations.std
+            moments = self.statistics.observations.mean, self.statistics.observation_units
             self.agent.fit(*(self._hindsight.share_scale(*moments) if self._hindsight else moments))
 
     def learn(self, updates: int, interrupted: Callable[[], bool]) -> Means:
@@ -104,14 +104,7 @@ class Learner:
         while (left := end - counters.updates) > 0 and not interrupted():
             rounds = 1 if self.agent.on_policy else math.ceil(left / UPDATES_PER_ROUND)
             count = math.ceil(left / rounds)
-            context = UpdateContext(
-                linear_schedule(config.learning_rate, self.progress),
-                counters.step,
-                counters.updates,
-                self.statistics.reward_scale(config.value_scale, config.gamma),
-                self.statistics.reward_limit(config.value_scale, config.gamma),
-                needs_float32=not config.normalize and self.statistics.off_centre,
-            )
+            context = self._context()
             result = self.agent.learn(self.replay, count, context, self.rng)
             counters.updates += count
             if not math.isfinite(result["loss"]):
@@ -124,6 +117,26 @@ class Learner:
                 tau = -math.expm1(-count / span)
                 polyak_update(self.policy.network, self.agent.policy.network, tau)
         return figures
+
+    def _context(self) -> UpdateContext:
+        config, statistics = self.config, self.statistics
+        value_scale, gamma, horizon = (
+            config.value_scale,
+            config.gamma,
+            config.constants.value_horizon,
+        )
+        scale = statistics.reward_scale(value_scale, gamma, horizon)
+        return UpdateContext(
+            linear_schedule(config.learning_rate, self.progress),
+            self.counters.step,
+            self.counters.updates,
+            scale,
+            statistics.reward_limit(value_scale, gamma),
+            needs_float32=not config.normalize and statistics.off_centre,
+            progress=self.progress,
+            typical_reward=statistics.typical_reward,
+            value_offset=scale * statistics.mean_value(gamma) if value_scale and horizon else 0.0,
+        )
 
     def snapshot(self, eval_return: float | None = None) -> Snapshot:
         config, seen = self.config, self.statistics.steps > 0

@@ -35,6 +35,9 @@ class UpdateContext(NamedTuple):
     reward_scale: float
     reward_limit: float = math.inf  # before scaling
     needs_float32: bool = False  # whether bfloat16 would round an observation's changes away
+    progress: float = 0.0
+    typical_reward: float = 0.0  # before scaling
+    value_offset: float = 0.0  # a scaled value is a network's output plus this
 
 
 class Batch(NamedTuple):
@@ -45,6 +48,7 @@ class Batch(NamedTuple):
     targets: Tensor
     masks: Tensor | None
     steps: np.ndarray  # the rows that are steps, and so have a choice and a target
+    values: np.ndarray  # of the rows' states, as returns bootstrap from them
 
     def take(self, rows: Tensor) -> list[Tensor]:
         return [x.index_select(0, rows) for x in (self.features, self.choices, self.targets)]
@@ -67,7 +71,7 @@ def actor_critic_figures(critic_losses: list[Tensor], actor_losses: list[Tensor]
 def value_figures(values: Tensor, targets: Tensor, context: UpdateContext) -> Figures:
     """A minibatch's mean value and mean absolute TD error, in the units of the rewards."""
     return {
-        "q_value": values.mean().item() / context.reward_scale,
+        "q_value": (values.mean().item() + context.value_offset) / context.reward_scale,
         "td_error": (targets - values).abs().mean().item() / context.reward_scale,
     }
 
@@ -80,6 +84,7 @@ class Agent(Checkpointed, ABC):
     """
 
     on_policy = False  # whether it learns only from the newest steps, before taking more
+    weighs_noise = False
 
     def __init__(self, policy: Policy, spec: Spec, config: Config) -> None:
         super().__init__()
@@ -151,17 +156,22 @@ class Agent(Checkpointed, ABC):
         config = self.config
         features, masks = self._inputs(windows, context)
         length, count = windows.rows.shape
-        # No return ends at a window's first row, so that row needs no value.
-        chunks = self._chunks(count, len(features))
-        later = torch.cat(
+        # No return ends at a window's first row, so only the weights need that row's value.
+        skipped = 0 if self.weighs_noise else 1
+        chunks = self._chunks(skipped * count, len(features))
+        outputs = torch.cat(
             [self._state_values(features[c], None if masks is None else masks[c]) for c in chunks]
         ).numpy(force=True)
-        values = np.zeros((length, count, later.shape[1]), np.float32)
-        values[1:] = later.reshape(length - 1, count, -1)
+        values = np.zeros((length, count, outputs.shape[1]), np.float32)
+        values[skipped:] = outputs.reshape(length - skipped, count, -1)
         limit = min(context.reward_limit, float(np.finfo(np.float32).max))
+        rewards = windows.rewards.clip(-limit, limit) * context.reward_scale
+        discounts = np.float32(config.gamma) * ~windows.terminated
+        # With these rewards, every return is lower by the offset, which the network need not learn.
+        rewards += self._bonus(windows, features, context) - (1 - discounts) * context.value_offset
         returns = lambda_returns(
-            (windows.rewards.clip(-limit, limit) * context.reward_scale)[..., None],
-            (np.float32(config.gamma) * ~windows.terminated)[..., None],
+            rewards[..., None],
+            discounts[..., None],
             values,
             windows.is_step[..., None],
             config.trace_decay,
@@ -174,7 +184,14 @@ class Agent(Checkpointed, ABC):
             self._rows(returns),
             masks,
             steps,
+            values.reshape(length * count, -1),
         )
+
+    def _bonus(
+        self, windows: Windows, features: Tensor, context: UpdateContext
+    ) -> np.ndarray | float:
+        """What is added to the scaled rewards, to explore."""
+        return 0.0
 
     def _chunks(self, start: int, stop: int) -> list[slice]:
         size = min(CHUNK_ROWS, max(CHUNK_VALUES // self.spec.observation.size, 1))

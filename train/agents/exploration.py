@@ -6,11 +6,29 @@ import torch
 from bdq.actor import refuse_nan
 from bdq.spec import Spec
 from bdq.train.config import Config
+from bdq.train.config.algorithms import ALGORITHMS
 from bdq.train.inputs import stored_spec
 from bdq.train.networks.numpy_greedy import NumpyGreedy
 from bdq.train.networks.policy import Policy
 
-from .schedules import linear_schedule
+from .schedules import fading, linear_schedule
+
+
+def scaled_reward(config: Config) -> float:
+    """About the size of a reward once it is scaled, before any has been seen."""
+    return config.value_scale / 100 or 1.0
+
+
+def distances_from_neutral(spec: Spec) -> np.ndarray:
+    """`[N, n]`: each bin's squared distance from the middle of its range, from 0 to 1.
+
+    It is 0 for categories, which have no middle, and for padding.
+    """
+    distances = np.zeros((spec.action.size, max(spec.bin_counts)), np.float32)
+    for row, bins, whole in zip(distances, spec.bins or (), spec.action.whole, strict=True):
+        if not whole and bins[-1] > bins[0]:
+            row[: len(bins)] = np.interp(bins, (bins[0], bins[-1]), (-1, 1)) ** 2
+    return distances
 
 
 class Explorer:
@@ -35,6 +53,9 @@ class Explorer:
             [value for values in spec.bins or () for value in values], np.float32
         )
         self._starts = self._counts.cumsum() - self._counts
+        self._pull = None
+        if config.neutral_pull and "neutral_pull" in ALGORITHMS[config.algo].reads:
+            self._pull = -config.neutral_pull * scaled_reward(config) * distances_from_neutral(spec)
 
     def figures(self, progress: float, warming_up: bool) -> dict[str, float]:
         """How much it explores at this point of the run."""
@@ -53,7 +74,8 @@ class Explorer:
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The actions to execute, and the choices to store for them."""
-        actions, *indices = self.greedy(observations, masks)
+        bonus = None if self._pull is None else fading(progress) * self._pull
+        actions, *indices = self.greedy(observations, masks, bonus)
         choices = indices[0] if indices else actions
         if (epsilon := self.figures(progress, warming_up).get("epsilon")) is not None:
             random = (rng.random(choices.shape) < epsilon) & ~self._noisy
@@ -66,12 +88,18 @@ class Explorer:
             choices = self.policy.network.choice(*self.policy.tensors(actions)).numpy(force=True)
         return actions, choices
 
-    def greedy(self, rows: np.ndarray, masks: np.ndarray | None) -> list[np.ndarray]:
-        """The network's choice for stored rows: its values and, if it has bins, their indices."""
-        if self.stand_in and (choices := self.stand_in.choices(rows)) is not None:
+    def greedy(
+        self, rows: np.ndarray, masks: np.ndarray | None, bonus: np.ndarray | None = None
+    ) -> list[np.ndarray]:
+        """The network's choice for stored rows: its values and, if it has bins, their indices.
+
+        `bonus` is added to the network's outputs first.
+        """
+        if self.stand_in and (choices := self.stand_in.choices(rows, bonus)) is not None:
             return [self._table[self._starts + choices], choices]
         with torch.inference_mode():
-            results = self.policy.choose(*self.policy.tensors(rows, masks))
+            inputs, mask, added = self.policy.tensors(rows, masks, bonus)
+            results = self.policy.choose(inputs, mask, bonus=added)
         outputs = [result.numpy(force=True) for result in results]
         refuse_nan(self.spec, outputs[0], rows, masks)
         return outputs

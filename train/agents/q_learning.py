@@ -10,14 +10,18 @@ from torch import Tensor, nn
 from bdq.spec import Spec
 from bdq.train.config import Config
 from bdq.train.networks.base import QFunction
+from bdq.train.networks.branching import BranchingQ
 from bdq.train.networks.policy import Policy
-from bdq.train.replay.buffer import Replay
+from bdq.train.replay.buffer import Replay, Windows
 
-from .base import Agent, Figures, UpdateContext, value_figures
+from .base import Agent, Batch, Figures, UpdateContext, value_figures
 from .capture import Captured
+from .exploration import scaled_reward
+from .novelty import flatness, novelty, terminated_share
 from .optimizer import Optimizer
 from .returns import conservative_loss, td_loss, td_priorities
-from .schedules import linear_schedule
+from .schedules import fading, linear_schedule
+from .weighting import noise_weights
 
 # The exponent of prioritised replay's importance weights, as the paper anneals it.
 PRIORITY_BETA = 0.4, 1.0
@@ -33,6 +37,7 @@ class QLearning(Agent):
             self.privileged_target = copy.deepcopy(self.privileged.value).requires_grad_(False)
             trained.append(self.privileged.value)
         self.optimizer = Optimizer(nn.ModuleList(trained), config.max_grad_norm)
+        self.weighs_noise = bool(config.noise_weighting) and isinstance(self.target, BranchingQ)
         capture = self.device.type == "cuda" and config.cuda_graph
         self._captured = Captured(self.device) if capture else None
 
@@ -45,20 +50,21 @@ class QLearning(Agent):
         self, replay: Replay, updates: int, context: UpdateContext, rng: np.random.Generator
     ) -> Figures:
         windows = self._sample_windows(replay, updates, rng)
-        batch = self._with_targets(windows, context)
+        batch, row_weights = self._with_weights(windows, context)
         beta = linear_schedule(PRIORITY_BETA, context.step / PRIORITY_BETA_STEPS)
         update = partial(self._captured, self._update) if self._captured else self._update
         td_total, penalty_total = torch.zeros(2, device=self.device)
         for rows in self._minibatches(batch, updates, rng):
             features, choices, targets = batch.take(rows)
             arguments = context.learning_rate, features, choices, targets
+            weights = [] if row_weights is None else [row_weights.index_select(0, rows)]
             if replay.alpha:
                 drawn = windows.rows[0, rows.numpy(force=True)]
-                weights = targets.new_tensor(replay.importance_weights(drawn, beta))
-                values, td, *penalty = update(*arguments, weights)
+                importance = targets.new_tensor(replay.importance_weights(drawn, beta))
+                weights = [importance * weights[0] if weights else importance]
+            values, td, *penalty = update(*arguments, *weights)
+            if replay.alpha:
                 replay.prioritise(drawn, td_priorities(values, targets).numpy(force=True))
-            else:
-                values, td, *penalty = update(*arguments)
             td_total += td
             if penalty:
                 penalty_total += penalty[0]
@@ -71,6 +77,36 @@ class QLearning(Agent):
         if self.config.conservatism:
             terms["conservative_loss"] = penalty_total.item() / updates
         return {"loss": sum(terms.values()), **terms, **value_figures(values, targets, context)}
+
+    def _with_weights(
+        self, windows: Windows, context: UpdateContext
+    ) -> tuple[Batch, Tensor | None]:
+        """A round's targets, and any weight of each row in the loss."""
+        if not self.weighs_noise:
+            return self._with_targets(windows, context), None
+        assert isinstance(self.target, BranchingQ)
+        hidden: list[Tensor] = []
+        with self.target.trunk.register_forward_hook(lambda _, __, outputs: hidden.append(outputs)):
+            batch = self._with_targets(windows, context)
+        errors = (batch.targets - batch.targets.new_tensor(batch.values))[:, 0]
+        steps = torch.from_numpy(batch.steps).to(self.device)
+        # Where rewards are sparse, the erratic returns are the ones that found them.
+        power = self.config.noise_weighting * (1 - flatness(windows, context.typical_reward))
+        if not power:
+            return batch, torch.ones_like(errors)
+        return batch, noise_weights(torch.cat(hidden), errors, steps, power)
+
+    def _bonus(
+        self, windows: Windows, features: Tensor, context: UpdateContext
+    ) -> np.ndarray | float:
+        config = self.config
+        need = flatness(windows, context.typical_reward) * (1 - terminated_share(windows))
+        if not (strength := config.novelty * fading(context.progress) * need):
+            return 0.0
+        unit = context.typical_reward * context.reward_scale or scaled_reward(config)
+        states = self._public(features).reshape(*windows.rows.shape, -1)
+        reached = np.roll(novelty(states, np.random.default_rng(context.updates)), -1, 0)
+        return strength * unit * reached
 
     def _update(
         self,

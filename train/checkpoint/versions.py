@@ -18,6 +18,7 @@ Description = dict[str, Any]
 def _from_version_1(description: Description, parts: Parts) -> None:
     description["config"]["constants"] = {
         "observation_clip": 10.0,
+        "value_horizon": None,
         "bin_detail": 0.3,
         "wire_smoothing": 0.1,
         "wire_epsilon": 1e-3,
@@ -33,6 +34,7 @@ def _from_version_1(description: Description, parts: Parts) -> None:
     description["config"] |= {"cuda_graph": False, "hindsight": 0.0}
     description["config"] |= {"smoothing": 0.0, "max_change": None, "history": 1, "privileged": []}
     description["config"] |= {"observation_names": [], "joint_names": [], "control_period": None}
+    description["config"] |= {"novelty": 0.0, "neutral_pull": 0.0, "noise_weighting": 0.0}
     if counters := description.get("counters"):  # its best policy stays the one that is exported
         counters |= {"compared_step": counters["step"], "evaluation_seconds": 0.0}
     if old := parts.get("statistics"):

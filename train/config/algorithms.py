@@ -12,9 +12,10 @@ BINS = frozenset({"bins", "bin_power"})
 OFF_POLICY = frozenset(
     {"replay_size", "window", "target_rate", "target_interval", "noise", "hindsight"}
 )
-Q_VALUES = OFF_POLICY | {"double_q", "priority_alpha", "cuda_graph", "privileged"}
+Q_VALUES = OFF_POLICY | {"double_q", "priority_alpha", "cuda_graph", "privileged", "novelty"}
 BINNED_Q_VALUES = Q_VALUES | BINS | {"epsilon"}
 LOGS = frozenset({"dataset", "conservatism"})  # the penalty needs a value for each bin
+HEADS = frozenset({"head_hidden", "knots", "scale_trunk_gradient", "branch_loss"})
 CLONING = frozenset({"dataset", "bins", "privileged"})
 
 
@@ -38,7 +39,7 @@ class Algorithm(NamedTuple):
 ALGORITHMS = {
     "bdq": Algorithm(
         "branching:BranchingQ",
-        BINNED_Q_VALUES | LOGS | {"head_hidden", "knots", "scale_trunk_gradient", "branch_loss"},
+        BINNED_Q_VALUES | LOGS | HEADS | {"neutral_pull", "noise_weighting"},
         paper=BRANCHING_PAPER,
     ),
     "idq": Algorithm(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from bdq.errors import ConfigError
 
 from .algorithms import ALGORITHMS, ignored_by
-from .presets import GOALS, IMAGES, OFFLINE, SHORT_EPISODES
+from .presets import FEW_JOINTS, FINE_TUNING, GOALS, IMAGES, MANY_JOINTS, OFFLINE, SHORT_EPISODES
 from .settings import Config
 
 DEFAULT_STEPS = 1_000_000
@@ -20,6 +20,7 @@ UPDATES_PER_ROUND = 32
 UPDATE_SECONDS = 0.002
 ROUND_SECONDS = 0.25  # at least, since every round ends with a wait for the slowest environment
 SHORT_EPISODE = 100  # steps
+FEW, MANY = range(1, 5), 8  # joints
 EVALUATION_STEPS = 3_000  # roughly, in 5 to 50 episodes
 
 # What a run on a log has in place of the settings for simulating. Its replay is one long column.
@@ -37,6 +38,8 @@ WITHOUT_A_SIMULATOR: dict[str, Any] = {
     "warmup": 0,
     "epsilon": (0.0, 0.0),
     "noise": 0.0,
+    "novelty": 0.0,
+    "neutral_pull": 0.0,
     "hindsight": 0.0,
 }
 # The settings that say how to read a table.
@@ -55,6 +58,7 @@ class Traits(NamedTuple):
     at_once: int | None = None  # how many of those can step together, if not all
     fixed: Mapping[str, Any] = {}  # settings that the source decides, such as a vector's `envs`
     imitated_steps: int | None = None  # of a log, for awr and clone
+    joints: int = 0  # Box action values
 
 
 def resolve(
@@ -79,6 +83,9 @@ def resolve(
         **(IMAGES if traits.images else {}),
         **(SHORT_EPISODES if short else {}),
         **(GOALS if traits.goals and "hindsight" not in ignored_by(named.algo) else {}),
+        **(FEW_JOINTS if traits.joints in FEW else {}),
+        **(MANY_JOINTS if traits.joints >= MANY else {}),
+        **(FINE_TUNING if named.init else {}),
         "eval_episodes": 5 if traits.step_seconds else min(max(episodes, 5), 50),
         **(OFFLINE if named.dataset and not imitates else {}),
         **preset,
@@ -135,6 +142,7 @@ def ignored_settings(config: Config) -> dict[str, str]:
         reasons["knots"] = "they are for linear heads, and head_hidden is not 0"
     if config.window == 1:
         reasons["trace_decay"] = "a window of 1 gives one-step targets"
+        reasons["novelty"] = "a window of 1 cannot show whether rewards repeat"
     if config.dataset:
         names = [*WITHOUT_A_SIMULATOR, "replay_size"]
         reasons |= dict.fromkeys(names, "a run on a dataset keeps all of it and simulates nothing")

@@ -16,10 +16,13 @@ BRANCHING_PAPER: dict[str, Any] = {
     "rollout": 1,
     "warmup": 1_000,
     "noise": 0.2,
+    "novelty": 0,
+    "neutral_pull": 0,
     "replay_size": 1_000_000,
     "priority_alpha": 0.6,
     "window": 1,
     "value_scale": 0,
+    "noise_weighting": 0,
     "branch_loss": True,
     "double_q": True,
     "batch_size": 64,
@@ -53,7 +56,12 @@ POLICY_GRADIENT = {
 }
 
 # For Q-learning on a log.
-OFFLINE: dict[str, Any] = {"conservatism": 0.15, "bins": 9, "trace_decay": 0.92}
+OFFLINE: dict[str, Any] = {
+    "conservatism": 0.15,
+    "bins": 9,
+    "trace_decay": 0.92,
+    "noise_weighting": 0,
+}
 
 # For awr and clone.
 IMITATION: dict[str, Any] = {"bins": 15, "hidden": [256, 256], "trace_decay": 0.95}
@@ -64,11 +72,22 @@ SHORT_EPISODES: dict[str, Any] = {"trace_decay": 0.0}
 
 # For a task with goals. A relabelled goal makes the later actions off-policy, so targets take one
 # step, and short windows give a batch many different goals.
-GOALS: dict[str, Any] = {"hindsight": 0.8, "trace_decay": 0.0, "window": 8}
+GOALS: dict[str, Any] = {"hindsight": 0.8, "trace_decay": 0.0, "window": 8, "novelty": 0}
+
+# With few joints, a random bin in each of them leaves most steps undisturbed even at this rate.
+FEW_JOINTS: dict[str, Any] = {"epsilon": (0.2, 0.02)}
+
+# A robot with many joints falls before it learns anything if all of them begin by flailing.
+MANY_JOINTS: dict[str, Any] = {"neutral_pull": 1.5}
+
+# A run that starts from an earlier policy should try that policy as it is.
+FINE_TUNING: dict[str, Any] = {"neutral_pull": 0, "novelty": 0}
 
 # DQN's sizes, for image observations.
 IMAGES: dict[str, Any] = {
     "hidden": [512],
     "batch_size": 64,
     "learning_rate": (3e-4, 3e-5),
+    "novelty": 0,
+    "noise_weighting": 0,
 }

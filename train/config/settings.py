@@ -31,6 +31,9 @@ class Constants(Settings):
 
     observation_clip: float = 10.0
     """A normalised observation is clipped to this many standard deviations."""
+    value_horizon: PositiveFloat | None = 100.0
+    """Rewards are scaled as if no more steps than this counted, and the network learns values
+    less their mean. None does neither."""
     bin_detail: float = 0.3
     """The factor on a bin's own output, beside the line that it shares with its neighbours."""
     wire_smoothing: float = 0.1
@@ -131,8 +134,9 @@ class Config(Settings):
     # Actions
     bins: BinCount | list[BinCount] = 7
     """Bins for every Box action value, or a count for each of them."""
-    bin_power: float = Field(1.5, ge=1, le=8)
-    """1 spaces bins evenly; more puts them closer together near zero."""
+    bin_power: float | None = Field(None, ge=1, le=8)
+    """1 spaces bins evenly; more puts them closer together near zero. By default it is 1.5 for a
+    range that is centred on zero, and 1 for any other."""
     action_bounds: tuple[float, float] | None = None
     """The low and high of a table's actions, or those that stand in for infinite bounds."""
 
@@ -187,9 +191,14 @@ class Config(Settings):
     warmup: NonNegativeInt = 1_000
     """Steps before the first update."""
     epsilon: tuple[Share, Share] = (0.1, 0.02)
-    """Each branch's probability of a random bin, at the start and at the end of the budget."""
+    """Each branch's probability of a random bin, at the start and at the end of the budget. With
+    up to four joints it starts at 0.2."""
     noise: NonNegativeFloat = 0.0
     """In place of epsilon for continuous values: Gaussian noise, as a share of half the range."""
+    novelty: NonNegativeFloat = 1.0
+    """Where rewards are sparse: a bonus for unusual states, in typical rewards. It fades out."""
+    neutral_pull: NonNegativeFloat = 0.0
+    """How strongly early exploration prefers each joint's neutral value; 1.5 from 8 joints up."""
     replay_size: int = Field(100_000, ge=16)
     """Steps kept for replay."""
     priority_alpha: Share = 0.0
@@ -204,6 +213,8 @@ class Config(Settings):
     """The lambda of the returns inside a window; 0 for a time limit of 100 steps or fewer."""
     value_scale: NonNegativeFloat = 7.0
     """Rewards are scaled so that values come out near this size; 0 leaves them as they are."""
+    noise_weighting: Share = 1.0
+    """A state counts for less the noisier its returns are; 0 weighs all states alike."""
     branch_loss: bool = False
     """One error for each branch, in place of one for the branches' mean."""
     double_q: bool = False

@@ -19,6 +19,8 @@ from .masks import has_mask_in_observation
 from .precision import FEWEST_LEVELS
 
 EXACT_INTEGERS = 2**24  # float32 holds every whole number up to here
+CENTRED_BIN_POWER = 1.5
+OFF_CENTRE = 0.01  # of a range: ends that differ less in size than this are taken as equal
 UNBOUNDED = 1e30  # the largest float often stands for "no bound"
 MAX_CHOICES = 10_000  # of one discrete value
 
@@ -148,14 +150,21 @@ def is_unbounded(bounds: np.ndarray, field: Field) -> np.ndarray:
     return np.abs(bounds) > (EXACT_INTEGERS if field.whole else UNBOUNDED)
 
 
-def _spaced(low: float, high: float, count: int, power: float, whole: bool) -> np.ndarray:
+def _spaced(
+    low: float, high: float, count: int, chosen_power: float | None, whole: bool
+) -> np.ndarray:
     if whole and high - low < count:
         return np.arange(low, high + 1)
+    # Zero is nothing special in a range such as 0 to 10 V, or that of a knee's angle.
+    centred = abs(low + high) <= OFF_CENTRE * (high - low)
+    power = chosen_power or (CENTRED_BIN_POWER if centred else 1.0)
     ends = np.array([low, high])
     warped = np.sign(ends) * np.abs(ends) ** (1 / power)
     share = np.arange(count) / (count - 1)
     points = warped[0] * (1 - share) + warped[1] * share  # exactly 0 amid a symmetric range
     values = np.sign(points) * np.abs(points) ** power
+    if not (chosen_power or centred) and low < 0 < high:  # it may still mean "do nothing"
+        values[np.abs(values).argmin()] = 0
     values[[0, -1]] = ends
     values = values.round() if whole else values
     return np.unique(values.astype(np.float32).clip(*inner_bounds(ends[:1], ends[1:]))) + 0.0

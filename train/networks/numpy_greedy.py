@@ -40,7 +40,7 @@ class NumpyGreedy:
         self._weight = _copy((outputs[:-1] - outputs[-1]).flatten(1))
         self._bias = _copy(network.grid.allowed_only(outputs[-1:], None)[0])
 
-    def choices(self, rows: np.ndarray) -> np.ndarray | None:
+    def choices(self, rows: np.ndarray, bonus: np.ndarray | None = None) -> np.ndarray | None:
         """`[B, N]` bin indices, or None for rows that the policy itself must refuse."""
         rows = rows[:, : len(self._mean)]
         if not np.isfinite(rows).all():
@@ -48,7 +48,8 @@ class NumpyGreedy:
         x = np.maximum(np.minimum((rows - self._mean) * self._scale, self._clip), -self._clip)
         for layer in self._layers:
             x = layer(x)
-        return ((x @ self._weight).reshape(-1, *self._bias.shape) + self._bias).argmax(2)
+        scores = (x @ self._weight).reshape(-1, *self._bias.shape) + self._bias
+        return (scores if bonus is None else scores + bonus).argmax(2)
 
 
 class _Layer:

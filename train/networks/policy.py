@@ -64,11 +64,12 @@ class Policy(Checkpointed):
         inputs: Tensor,
         mask: Tensor | None = None,
         command: Callable[[Tensor], Tensor] = lambda target: target,
+        bonus: Tensor | None = None,
     ) -> tuple[Tensor, ...]:
         """The greedy choice for stored rows (see inputs.py), which `command` makes an action."""
         mask = self.mask_for(inputs) if mask is None else mask
         outputs = self.network(self.features(self.public(inputs)))
-        choice = self.network.greedy(outputs, mask)
+        choice = self.network.greedy(outputs if bonus is None else outputs + bonus, mask)
         marker = self.invalid_marker(inputs, mask) + nan_unless_finite(outputs)
         action = command(self.network.action(choice)) + marker  # last, since a clip may drop a NaN
         if self.network.grid is None:

@@ -91,6 +91,11 @@ class RobustMoments:
     def high(self) -> np.ndarray:
         return self.highs.max(1, where=self._kept, initial=-np.inf)
 
+    @property
+    def moved_share(self) -> np.ndarray:
+        """The share of the values that were not exactly at the centre."""
+        return self.counts[:, 1:].sum(1) / self.counts.sum(1).clip(1)
+
     def state(self) -> dict[str, np.ndarray]:
         return {name: getattr(self, name) for name in ("centre", *NAMES)}
 

@@ -92,6 +92,7 @@ class OnlineSource(Source):
             self._timing.step if self._timing.slow and not images else None,
             self._workers.at_once(config),
             fixed,
+            joints=int((~self.spec.action.whole).sum()),
         )
         if self.spec.wrappers:
             log.warning(advice_on(self.spec.wrappers))

@@ -72,3 +72,10 @@ def test_an_unbounded_dimension_is_named_with_the_setting_that_bounds_it(huge):
 def test_spaces_that_cannot_be_served_are_refused(space, message):
     with pytest.raises(bdq.ConfigError, match=message):
         bins(space)
+
+
+def test_by_default_only_a_range_around_zero_has_its_bins_crowd_there():
+    assert bins(spaces.Box(-8, 8, (1,)), bins=5)[0] == pytest.approx([-8, -(8**0.5), 0, 8**0.5, 8])
+    assert bins(spaces.Box(0, 10, (1,)), bins=5) == ((0, 2.5, 5, 7.5, 10),)
+    assert bins(spaces.Box(-2, 10, (1,)), bins=5) == ((-2, 0, 4, 7, 10),)
+    assert bins(spaces.Box(0, 16, (1,)), bins=5, bin_power=2) == ((0, 1, 4, 9, 16),)
