@@ -104,7 +104,16 @@ class Learner:
         while (left := end - counters.updates) > 0 and not interrupted():
             rounds = 1 if self.agent.on_policy else math.ceil(left / UPDATES_PER_ROUND)
             count = math.ceil(left / rounds)
-            context = self._context()
+            context = UpdateContext(
+                linear_schedule(config.learning_rate, self.progress),
+                counters.step,
+                counters.updates,
+                self.statistics.reward_scale(config.value_scale, config.gamma),
+                self.statistics.reward_limit(config.value_scale, config.gamma),
+                needs_float32=not config.normalize and self.statistics.off_centre,
+                progress=self.progress,
+                typical_reward=self.statistics.typical_reward,
+            )
             result = self.agent.learn(self.replay, count, context, self.rng)
             counters.updates += count
             if not math.isfinite(result["loss"]):
@@ -117,26 +126,6 @@ class Learner:
                 tau = -math.expm1(-count / span)
                 polyak_update(self.policy.network, self.agent.policy.network, tau)
         return figures
-
-    def _context(self) -> UpdateContext:
-        config, statistics = self.config, self.statistics
-        value_scale, gamma, horizon = (
-            config.value_scale,
-            config.gamma,
-            config.constants.value_horizon,
-        )
-        scale = statistics.reward_scale(value_scale, gamma, horizon)
-        return UpdateContext(
-            linear_schedule(config.learning_rate, self.progress),
-            self.counters.step,
-            self.counters.updates,
-            scale,
-            statistics.reward_limit(value_scale, gamma),
-            needs_float32=not config.normalize and statistics.off_centre,
-            progress=self.progress,
-            typical_reward=statistics.typical_reward,
-            value_offset=scale * statistics.mean_value(gamma) if value_scale and horizon else 0.0,
-        )
 
     def snapshot(self, eval_return: float | None = None) -> Snapshot:
         config, seen = self.config, self.statistics.steps > 0

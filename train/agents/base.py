@@ -37,7 +37,6 @@ class UpdateContext(NamedTuple):
     needs_float32: bool = False  # whether bfloat16 would round an observation's changes away
     progress: float = 0.0
     typical_reward: float = 0.0  # before scaling
-    value_offset: float = 0.0  # a scaled value is a network's output plus this
 
 
 class Batch(NamedTuple):
@@ -71,7 +70,7 @@ def actor_critic_figures(critic_losses: list[Tensor], actor_losses: list[Tensor]
 def value_figures(values: Tensor, targets: Tensor, context: UpdateContext) -> Figures:
     """A minibatch's mean value and mean absolute TD error, in the units of the rewards."""
     return {
-        "q_value": (values.mean().item() + context.value_offset) / context.reward_scale,
+        "q_value": values.mean().item() / context.reward_scale,
         "td_error": (targets - values).abs().mean().item() / context.reward_scale,
     }
 
@@ -166,12 +165,10 @@ class Agent(Checkpointed, ABC):
         values[skipped:] = outputs.reshape(length - skipped, count, -1)
         limit = min(context.reward_limit, float(np.finfo(np.float32).max))
         rewards = windows.rewards.clip(-limit, limit) * context.reward_scale
-        discounts = np.float32(config.gamma) * ~windows.terminated
-        # With these rewards, every return is lower by the offset, which the network need not learn.
-        rewards += self._bonus(windows, features, context) - (1 - discounts) * context.value_offset
+        rewards += self._bonus(windows, features, context)
         returns = lambda_returns(
             rewards[..., None],
-            discounts[..., None],
+            (np.float32(config.gamma) * ~windows.terminated)[..., None],
             values,
             windows.is_step[..., None],
             config.trace_decay,

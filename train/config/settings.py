@@ -31,9 +31,6 @@ class Constants(Settings):
 
     observation_clip: float = 10.0
     """A normalised observation is clipped to this many standard deviations."""
-    value_horizon: PositiveFloat | None = 100.0
-    """Rewards are scaled as if no more steps than this counted, and the network learns values
-    less their mean. None does neither."""
     bin_detail: float = 0.3
     """The factor on a bin's own output, beside the line that it shares with its neighbours."""
     wire_smoothing: float = 0.1

@@ -53,19 +53,12 @@ class Statistics:
         """The root mean square."""
         return math.hypot(*self.rewards.mean, *self.rewards.std)
 
-    def horizon(self, gamma: float) -> float:
-        """How many steps count towards a value."""
-        return 1 / max(1 - gamma, (self.episodes + 1) / self.steps)
-
-    def reward_scale(self, value_scale: float, gamma: float, longest: float | None = None) -> float:
-        """The factor that brings a typical reward, summed over the horizon, to `value_scale`.
-
-        The horizon counts as at most `longest`. An action's advantage does not grow with the
-        discount, so a scale that went on shrinking would lose it in the optimiser's noise.
-        """
+    def reward_scale(self, value_scale: float, gamma: float) -> float:
+        """The factor that brings a typical reward, summed over the horizon, to `value_scale`."""
         if not (value_scale and self.typical_reward):
             return 1.0
-        return value_scale / (min(self.horizon(gamma), longest or math.inf) * self.typical_reward)
+        horizon = 1 / max(1 - gamma, (self.episodes + 1) / self.steps)
+        return value_scale / (horizon * self.typical_reward)
 
     def reward_limit(self, value_scale: float, gamma: float) -> float:
         """The size to which rewards are clipped. It never touches one that is not an outlier."""
@@ -73,9 +66,6 @@ class Statistics:
             return math.inf
         ordinary = max(-self.rewards.low.item(), self.rewards.high.item())
         return MOST_REWARD * max(ordinary, value_scale / self.reward_scale(value_scale, gamma))
-
-    def mean_value(self, gamma: float) -> float:
-        return self.rewards.mean.item() * self.horizon(gamma)
 
     def state(self) -> dict[str, np.ndarray]:
         state = {"steps": np.array(self.steps), "episodes": np.array(self.episodes)}

@@ -7,7 +7,6 @@ from bdq.train.agents.weighting import noise_weights
 from bdq.train.networks.policy import build_policy
 from helpers import config_of, quick_train, spec_of
 from toys import Copy
-from worked import START, agent_for, pin, replay_with
 
 
 def test_a_weight_is_the_inverse_of_its_states_noise_whatever_its_own_error():
@@ -26,17 +25,6 @@ def test_the_weights_reach_the_update(tmp_path):
     runs = (quick_train(Copy, tmp_path / str(n), steps=1500, noise_weighting=n) for n in (0, 1))
     plain, weighted = (run.snapshot("latest").policy.weights()[-1] for run in runs)
     assert not np.allclose(plain, weighted)
-
-
-@pytest.mark.parametrize(("terminated", "target"), [(False, 1 + 0.9 * (3 + 10)), (True, 1)])
-def test_a_network_learns_values_less_the_offset(terminated, target):
-    agent = agent_for([2])
-    for network in agent.online, agent.target:
-        pin(network, 3.0, [0.0, 0.0])
-    replay = replay_with(agent, [0], 1.0, terminated)
-    figures = agent.learn(replay, 1, START._replace(value_offset=10.0), np.random.default_rng(0))
-    assert figures["q_value"] == pytest.approx(13)
-    assert figures["td_error"] == pytest.approx(abs(target - 13), rel=1e-5)
 
 
 @pytest.mark.parametrize("bins", [[7, 7], [2, 9], [7, 600]])

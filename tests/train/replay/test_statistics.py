@@ -67,12 +67,6 @@ def test_a_typical_reward_summed_over_the_horizon_is_the_value_scale(episode, ho
     assert statistics.reward_scale(7, gamma=0.99) * 3 * horizon == pytest.approx(7)
 
 
-def test_the_scale_stops_shrinking_at_the_longest_horizon():
-    statistics = statistics_of(np.zeros(10_000), np.full(10_000, 2.0), 10**9)
-    assert statistics.reward_scale(7, 0.999, longest=100) == pytest.approx(7 / 200)
-    assert statistics.mean_value(0.999) == pytest.approx(2000)
-
-
 @pytest.mark.parametrize(("contacts", "factor"), [(1, 1), (5, 4.5), (40, 10)])
 def test_many_values_that_mostly_rest_are_damped_and_one_alone_is_not(contacts, factor):
     values = np.zeros((1000, 2 + contacts))  # the second never changes
