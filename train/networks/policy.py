@@ -1,4 +1,4 @@
-"""One module from raw observation to action. Exploring, evaluating and exporting all run it."""
+"""One module from raw observation to action. Evaluating and exporting both run it."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
