@@ -3,13 +3,16 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from gymnasium import spaces
 
 from bdq.cli import COMMANDS, main
+from bdq.cli.inspect import _layout_lines
 from bdq.serve.process import ServerProcess
-from helpers import bdq_command
+from helpers import bdq_command, spec_of
 
 
 @pytest.fixture
@@ -117,6 +120,13 @@ print({{"torch", "onnxruntime", "mujoco"}} & set(sys.modules))
     out = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert out.count("usage: bdq") == len(COMMANDS)
     assert out.endswith("set()\n")
+
+
+def test_inspect_does_not_call_a_discrete_branch_without_bins_continuous():
+    actions = spaces.Tuple([spaces.Box(-1, 1, (1,)), spaces.Discrete(3)])
+    *_, box, discrete = _layout_lines(replace(spec_of(spaces.Box(-1, 1, (1,)), actions), bins=None))
+    assert box.endswith("continuous")
+    assert discrete.endswith("whole numbers")
 
 
 def test_inspecting_a_run_needs_no_torch(copy_run):
