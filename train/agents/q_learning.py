@@ -99,11 +99,11 @@ class QLearning(Agent):
     def _bonus(
         self, windows: Windows, features: Tensor, context: UpdateContext
     ) -> np.ndarray | float:
-        config = self.config
-        need = flatness(windows, context.typical_reward) * (1 - terminated_share(windows))
-        if not (strength := config.novelty * fading(context.progress) * need):
+        if strength := self.config.novelty * fading(context.progress):
+            strength *= flatness(windows, context.typical_reward) * (1 - terminated_share(windows))
+        if not strength:
             return 0.0
-        unit = context.typical_reward * context.reward_scale or scaled_reward(config)
+        unit = context.typical_reward * context.reward_scale or scaled_reward(self.config)
         states = self._public(features).reshape(*windows.rows.shape, -1)
         reached = np.roll(novelty(states, np.random.default_rng(context.updates)), -1, 0)
         return strength * unit * reached
