@@ -9,7 +9,7 @@ import pytest
 
 import bdq
 from bdq.serve.process import ServerProcess
-from helpers import COMMAND
+from helpers import COMMAND, after_shell
 
 NOISY = """
 import ctypes, os, sys
@@ -42,20 +42,16 @@ def test_a_reader_that_has_gone_is_no_traceback(server):
     assert (result.returncode, result.stderr) == (141, b"")
 
 
-def close_stdin_and_stderr():
-    os.close(0)
-    os.close(2)
+@pytest.mark.parametrize("redirection", ["<&- 2>&-", ""], ids=["closed", "broken"])
+def test_a_server_with_no_stderr_serves_and_exits_cleanly(copy_file, monkeypatch, redirection):
+    def start(command, start=subprocess.Popen, **options):
+        return start(after_shell(f"exec {redirection}", command), **options)
 
-
-def break_stderr():
+    monkeypatch.setattr(subprocess, "Popen", start)
     reader, writer = os.pipe()
-    os.dup2(writer, 2)
     os.close(reader)
-
-
-@pytest.mark.parametrize("prepare", [close_stdin_and_stderr, break_stderr])
-def test_a_server_with_no_stderr_serves_and_exits_cleanly(copy_file, prepare):
-    with ServerProcess(copy_file, preexec_fn=prepare) as server:
+    with ServerProcess(copy_file, stderr=writer) as server:
+        os.close(writer)
         with bdq.connect(server.address, 10) as policy:
             assert policy.act([1, 1, 7]).tolist() == [1, 1]
         assert server.stop() == 0

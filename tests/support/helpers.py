@@ -5,6 +5,8 @@ from contextlib import suppress
 
 import grpc
 import numpy as np
+import pytest
+import torch
 
 from bdq.serve.addresses import target_of
 from bdq.train import loop, train
@@ -21,6 +23,7 @@ COMMAND = [sys.executable, "-m", "bdq"]
 QUICK = {"hidden": [32], "batch_size": 64, "warmup": 100, "steps_per_update": 8, "threads": 1}
 QUICK |= {"bins": 5, "epsilon": 0.5, "learning_rate": (1e-2, 1e-4)}
 QUICK |= {"gamma": 0.0}  # most toys are bandits
+needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 def over(defaults, settings):
@@ -55,8 +58,18 @@ def score(run, env, episodes=10):
     return evaluate(actor, EnvGroup([env], actor.spec), episodes, seed=0).mean_return
 
 
-def bdq_command(*arguments, **options):
+def after_shell(line, command):
+    """`command`, in a process that has first run a line of shell.
+
+    `preexec_fn` would run gRPC's fork handlers in the child, which then aborts now and then.
+    """
+    return ["sh", "-c", f'{line} && exec "$@"', "sh", *command]
+
+
+def bdq_command(*arguments, ulimit=None, **options):
     command = [*COMMAND, *map(str, arguments)]
+    if ulimit:
+        command = after_shell(f"ulimit {ulimit}", command)
     return subprocess.run(command, capture_output=True, text=True, timeout=200, **options)
 
 

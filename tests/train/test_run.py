@@ -1,5 +1,4 @@
 import os
-import resource
 import signal
 import subprocess
 import tomllib
@@ -104,11 +103,7 @@ def test_a_signalled_run_resumes(tmp_path, number):
 def test_a_full_disk_leaves_the_last_checkpoint_to_resume_from(tmp_path):
     run = quick_train("toys:Copy-v0", tmp_path, steps=9000, callback=lambda _: True)
     before = run.latest_file.read_bytes()
-
-    def little_room():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) + 20_000,) * 2)
-
-    result = bdq_command("resume", run.path, preexec_fn=little_room)
+    result = bdq_command("resume", run.path, ulimit=f"-f {(len(before) + 20_000) // 512}")
     assert result.returncode == 1
     assert "cannot write" in result.stderr
     assert run.latest_file.read_bytes() == before
@@ -191,11 +186,6 @@ def test_paths_are_fixed_before_an_environment_can_change_the_folder(
 
 
 def test_running_out_of_memory_is_named(tmp_path):
-    def little_memory():
-        resource.setrlimit(resource.RLIMIT_DATA, (2**30,) * 2)
-
     flags = "--hidden", 8192, 8192, 8192, "--threads", 1
-    result = bdq_command(
-        "train", "toys:Copy-v0", "--out", tmp_path, *flags, preexec_fn=little_memory
-    )
+    result = bdq_command("train", "toys:Copy-v0", "--out", tmp_path, *flags, ulimit=f"-d {2**20}")
     assert "does not fit in memory" in result.stderr

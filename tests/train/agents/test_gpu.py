@@ -12,11 +12,9 @@ from bdq.train.agents.capture import Captured
 from bdq.train.config.algorithms import ALGORITHMS, Q_LEARNING
 from bdq.train.hardware import float32_convolutions
 from bdq.train.networks.policy import build_policy
-from helpers import config_of, quick_train, spec_of
+from helpers import config_of, needs_a_gpu, quick_train, spec_of
 from toys import Copy
 from worked import agent_for
-
-needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from bdq.train import resume, train
 from bdq.train.checkpoint.run_dir import Run
 from bdq.train.config import Traits, resolve
 from bdq.train.networks.numpy_greedy import numpy_greedy
-from helpers import arrays_of, quick_train, same_arrays, score
+from helpers import arrays_of, needs_a_gpu, quick_train, same_arrays, score
 from toys import Copy, Counter
 
 
@@ -148,20 +149,29 @@ def test_a_simulator_that_keeps_failing_stops_the_run_which_saves_and_names_the_
 
 
 class OnTensors(VectorWrapper):
+    def __init__(self, env, device):
+        super().__init__(env)
+        self.device, self.tensor = device, partial(torch.tensor, device=device)
+
+    def array(self, tensor):
+        assert tensor.device.type == self.device
+        return tensor.cpu().numpy()
+
     def reset(self, *, seed=None, options=None):
-        options = options and {"reset_mask": options["reset_mask"].numpy()}
+        options = options and {"reset_mask": self.array(options["reset_mask"])}
         observations, info = self.env.reset(seed=seed, options=options)
-        return torch.tensor(observations, requires_grad=True), info
+        return self.tensor(observations, requires_grad=True), info
 
     def step(self, actions):
-        *arrays, info = self.env.step(actions.numpy())
-        return torch.tensor(arrays[0], requires_grad=True), *map(torch.tensor, arrays[1:]), info
+        *arrays, info = self.env.step(self.array(actions))
+        return self.tensor(arrays[0], requires_grad=True), *map(self.tensor, arrays[1:]), info
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_a_gpu)])
 @pytest.mark.parametrize("mode", AutoresetMode)
-def test_a_vector_environment_may_give_and_take_tensors(tmp_path, mode):
+def test_a_vector_environment_may_give_and_take_tensors(tmp_path, mode, device):
     def make():
-        return OnTensors(SyncVectorEnv([Copy] * 8, autoreset_mode=mode))
+        return OnTensors(SyncVectorEnv([Copy] * 8, autoreset_mode=mode), device)
 
     run = quick_train(make, tmp_path, steps=3000)
     assert score(run, Copy()) > 4.5
