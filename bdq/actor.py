@@ -24,6 +24,13 @@ class StepInfo(NamedTuple):
     unfamiliar_names: Sequence[str] = ()  # of the values that did, in any of those rows
 
 
+class Feedback(NamedTuple):
+    """What the last actions led to, with a value for each row. It is for a server that records."""
+
+    rewards: np.ndarray | None
+    terminated: np.ndarray | None
+
+
 class Actor(ABC):
     """Turns an observation, as `env.step` returns it, into an action that `env.step` takes."""
 
@@ -53,10 +60,10 @@ class Actor(ABC):
     def act_rows(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         """Return finite float32 actions `[batch, branches]` for flat observations, or raise."""
 
-    def act_rows_with_rewards(
-        self, observations: np.ndarray, masks: np.ndarray | None, rewards: np.ndarray
+    def act_rows_with_feedback(
+        self, observations: np.ndarray, masks: np.ndarray | None, feedback: Feedback
     ) -> np.ndarray:
-        """`act_rows`. Only a client has a use for the last step's rewards."""
+        """`act_rows`. Only a client has a use for the feedback."""
         return self.act_rows(observations, masks)
 
     def reset(self, action: Any = None, rows: Any = None) -> None:
@@ -119,23 +126,30 @@ class Actor(ABC):
             raise InputError(f"{layout.label(place)} is outside the action space: clip it first")
         return rows
 
-    def act(self, observation: Any, mask: Any = None, *, reward: Any = None) -> Any:
+    def act(
+        self, observation: Any, mask: Any = None, *, reward: Any = None, terminated: Any = None
+    ) -> Any:
         """The joint action for one observation.
 
-        `reward` is the last step's, for a server that records. It changes no action.
+        `reward` and `terminated` are the last step's, for a server that records. They change no
+        action.
         """
         spec = self.spec
         layout = spec.layout_of(observation) if spec.observation_names else spec.observation
         row = layout.flatten(observation)
         flat_mask = spec.separate_mask(mask, row) if mask is not None or spec.masked else None
         masks = None if flat_mask is None else flat_mask[None]
-        if reward is None:
+        if reward is None and terminated is None:
             actions = self.act_rows(row[None], masks)
         else:
-            actions = self.act_rows_with_rewards(row[None], masks, _rewards(reward, 1))
+            actions = self.act_rows_with_feedback(
+                row[None], masks, _feedback(reward, terminated, 1)
+            )
         return spec.action.unflatten(actions[0])
 
-    def act_batch(self, observations: Any, mask: Any = None, *, reward: Any = None) -> Any:
+    def act_batch(
+        self, observations: Any, mask: Any = None, *, reward: Any = None, terminated: Any = None
+    ) -> Any:
         """The actions for a list of observations, or for arrays stacked along a first axis.
 
         Plain actions come back as one array. Dict and Tuple actions come back in the form in
@@ -146,11 +160,12 @@ class Actor(ABC):
         rows = layout.flatten_batch(observations)
         if not len(rows):
             actions = np.empty((0, spec.action.size), np.float32)
-        elif reward is None:
+        elif reward is None and terminated is None:
             actions = self.act_rows(rows, spec.separate_mask(mask, rows, (len(rows),)))
         else:
             masks = spec.separate_mask(mask, rows, (len(rows),))
-            actions = self.act_rows_with_rewards(rows, masks, _rewards(reward, len(rows)))
+            feedback = _feedback(reward, terminated, len(rows))
+            actions = self.act_rows_with_feedback(rows, masks, feedback)
         if layout.is_stacked(observations):
             return spec.action.unflatten(actions)
         return spec.action.unflatten_each(actions)
@@ -186,14 +201,21 @@ def _restarted(state: np.ndarray, rows: Any, start: np.ndarray | None) -> np.nda
     return state
 
 
-def _rewards(reward: Any, rows: int) -> np.ndarray:
+def _feedback(reward: Any, terminated: Any, rows: int) -> Feedback:
+    return Feedback(
+        None if reward is None else _each_row("reward", reward, rows),
+        None if terminated is None else _each_row("terminated", terminated, rows).astype(bool),
+    )
+
+
+def _each_row(name: str, given: Any, rows: int) -> np.ndarray:
     try:
-        rewards = np.asarray(reward, "<f8")
+        values = np.asarray(given, "<f8")
     except (TypeError, ValueError):
-        raise InputError(f"a reward must be a number, not {reward!r:.100}") from None
-    if rewards.size != rows:
-        raise InputError(f"{rewards.size} rewards came for {rows} observations")
-    return rewards
+        raise InputError(f"`{name}` must be a number, not {given!r:.100}") from None
+    if values.size != rows:
+        raise InputError(f"`{name}` has {values.size} values for {rows} observations")
+    return values
 
 
 def any_true(flags: np.ndarray) -> bool:

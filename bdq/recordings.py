@@ -33,6 +33,7 @@ class Episode(NamedTuple):
     rewards: np.ndarray  # [T] float64; NaN where the client gave none
     masks: np.ndarray | None  # [T + 1, mask_size] bool
     states: np.ndarray | None  # [T + 1, state_size] float32
+    terminated: bool  # whether the last action ended it for good
 
 
 class Recording(NamedTuple):
@@ -47,7 +48,7 @@ def is_recording(path: str | os.PathLike[str]) -> bool:
 def read_recording(folder: str | os.PathLike[str]) -> Recording:
     """The steps whose actions their clients applied. `folder` can also be one of the files.
 
-    An episode ends at a reset, a miss, a pause or a step that the server did not record.
+    An episode ends where it terminated, and at a reset, a miss, a pause or an unrecorded step.
     """
     clients = {"": 0}  # requests that name no client cannot be put in order
     parts: list[tuple[Spec, Columns]] = []
@@ -122,6 +123,7 @@ def _columns(
         "row": np.arange(rows.sum()) - np.repeat(rows.cumsum() - rows, rows),
         "continues": joined("continues", "?"),
         "reward": joined("reward", "<f8"),
+        "terminated": joined("terminated", "?"),
         "observation": joined(
             "image" if layout.is_image else "observation", layout.row_dtype, *layout.row_shape
         ),
@@ -141,6 +143,9 @@ def _episodes(columns: Columns) -> list[Episode]:
     columns = {name: columns.pop(name)[order] for name in list(columns)}
     linked = (np.diff(robots) == 0) & (np.diff(columns["step"]) == 1)
     linked &= certain[:-1] & columns["continues"][1:]
+    # A flag counts only after an applied action: at an episode's start it is left from the last.
+    terminated = np.append(False, linked) & columns["terminated"]
+    linked &= ~terminated[:-1]
     linked &= ~_pauses(np.diff(columns["time"]), robots[1:], linked)
     spans = np.flatnonzero(np.diff(linked, prepend=False, append=False)).reshape(-1, 2)
     rewards = np.where(np.isfinite(columns["reward"]), columns["reward"], np.nan)
@@ -152,6 +157,7 @@ def _episodes(columns: Columns) -> list[Episode]:
             rewards[first + 1 : last + 1],  # each came with the step after its action
             masks[first : last + 1] if masks.size else None,
             states[first : last + 1] if states.size else None,
+            bool(terminated[last]),
         )
         for first, last in spans[np.argsort(columns["time"][spans[:, 0]], kind="stable")]
     ]

@@ -43,6 +43,7 @@ def main() -> None:
                 total, done = total + float(reward), terminated or truncated
                 due += period
                 time.sleep(max(0.0, due - time.monotonic()))
+            policy.act(observation, reward=reward, terminated=terminated)  # only to record the end
             print(f"return {total:.0f}, {policy.misses} missed so far")
             if unfamiliar:
                 print("  unfamiliar readings:", ", ".join(sorted(unfamiliar)))

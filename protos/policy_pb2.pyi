@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ActRequest(_message.Message):
-    __slots__ = ("sequence", "model", "observation", "raw_observation", "batch", "mask", "raw_mask", "contract", "digest", "identify", "named_observation", "state", "raw_state", "episode_start", "client", "continues", "reward")
+    __slots__ = ("sequence", "model", "observation", "raw_observation", "batch", "mask", "raw_mask", "contract", "digest", "identify", "named_observation", "state", "raw_state", "episode_start", "client", "continues", "reward", "terminated")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
@@ -25,6 +25,7 @@ class ActRequest(_message.Message):
     CLIENT_FIELD_NUMBER: _ClassVar[int]
     CONTINUES_FIELD_NUMBER: _ClassVar[int]
     REWARD_FIELD_NUMBER: _ClassVar[int]
+    TERMINATED_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     model: str
     observation: _containers.RepeatedScalarFieldContainer[float]
@@ -42,7 +43,8 @@ class ActRequest(_message.Message):
     client: str
     continues: _containers.RepeatedScalarFieldContainer[bool]
     reward: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, sequence: _Optional[int] = ..., model: _Optional[str] = ..., observation: _Optional[_Iterable[float]] = ..., raw_observation: _Optional[bytes] = ..., batch: _Optional[int] = ..., mask: _Optional[_Iterable[bool]] = ..., raw_mask: _Optional[bytes] = ..., contract: _Optional[str] = ..., digest: _Optional[str] = ..., identify: bool = ..., named_observation: _Optional[_Iterable[_Union[NamedValues, _Mapping]]] = ..., state: _Optional[_Iterable[float]] = ..., raw_state: _Optional[bytes] = ..., episode_start: bool = ..., client: _Optional[str] = ..., continues: _Optional[_Iterable[bool]] = ..., reward: _Optional[_Iterable[float]] = ...) -> None: ...
+    terminated: _containers.RepeatedScalarFieldContainer[bool]
+    def __init__(self, sequence: _Optional[int] = ..., model: _Optional[str] = ..., observation: _Optional[_Iterable[float]] = ..., raw_observation: _Optional[bytes] = ..., batch: _Optional[int] = ..., mask: _Optional[_Iterable[bool]] = ..., raw_mask: _Optional[bytes] = ..., contract: _Optional[str] = ..., digest: _Optional[str] = ..., identify: bool = ..., named_observation: _Optional[_Iterable[_Union[NamedValues, _Mapping]]] = ..., state: _Optional[_Iterable[float]] = ..., raw_state: _Optional[bytes] = ..., episode_start: bool = ..., client: _Optional[str] = ..., continues: _Optional[_Iterable[bool]] = ..., reward: _Optional[_Iterable[float]] = ..., terminated: _Optional[_Iterable[bool]] = ...) -> None: ...
 
 class NamedValues(_message.Message):
     __slots__ = ("name", "values")

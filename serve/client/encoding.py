@@ -9,11 +9,13 @@ from functools import lru_cache
 
 import numpy as np
 
+from bdq.actor import Feedback
 from bdq.protos.policy_pb2 import ActRequest
 
 LENGTH_DELIMITED = 2  # protobuf's wire type for bytes and packed numbers
 OBSERVATION, MASK = ActRequest.RAW_OBSERVATION_FIELD_NUMBER, ActRequest.RAW_MASK_FIELD_NUMBER
 STATE, REWARD = ActRequest.RAW_STATE_FIELD_NUMBER, ActRequest.REWARD_FIELD_NUMBER
+TERMINATED = ActRequest.TERMINATED_FIELD_NUMBER
 
 
 def encode_request(
@@ -22,7 +24,7 @@ def encode_request(
     observations: np.ndarray,
     masks: np.ndarray | None = None,
     state: np.ndarray | None = None,
-    rewards: np.ndarray | None = None,
+    feedback: Feedback | None = None,
 ) -> bytes:
     """Serialise an ActRequest. `header` is a serialised one that has its other fields."""
     request = ActRequest()  # to set a field is quicker than to pass it
@@ -34,8 +36,10 @@ def encode_request(
         parts += _prefix(MASK, masks.nbytes), masks.tobytes()
     if state is not None:
         parts += _prefix(STATE, state.nbytes), state.tobytes()
-    if rewards is not None:
-        parts += _prefix(REWARD, rewards.nbytes), rewards.tobytes()
+    if feedback:
+        for field, values in zip((REWARD, TERMINATED), feedback, strict=True):
+            if values is not None:
+                parts += _prefix(field, values.nbytes), values.tobytes()
     return b"".join(parts)
 
 

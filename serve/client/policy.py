@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from bdq.actor import FLOAT32, Actor, StepInfo
+from bdq.actor import FLOAT32, Actor, Feedback, StepInfo
 from bdq.errors import ConfigError, DeadlineError, Error, InputError, LimitError, UnavailableError
 from bdq.protos.policy_pb2 import ActReply, ActRequest, SpecReply
 from bdq.serve.wire import check_digest, check_limit, error_of
@@ -121,9 +121,11 @@ class Client(Actor):
         super().reset(action, rows)
         self._episodes.reset(rows)
 
-    def act(self, observation: Any, mask: Any = None, *, reward: Any = None) -> Any:
+    def act(
+        self, observation: Any, mask: Any = None, *, reward: Any = None, terminated: Any = None
+    ) -> Any:
         try:
-            return Actor.act(self, observation, mask, reward=reward)
+            return Actor.act(self, observation, mask, reward=reward, terminated=terminated)
         except (UnavailableError, LimitError) as miss:
             self._episodes.missed()
             if self._fallback is None:
@@ -135,7 +137,7 @@ class Client(Actor):
         return action
 
     def act_rows(
-        self, observations: np.ndarray, masks: np.ndarray | None, rewards: np.ndarray | None = None
+        self, observations: np.ndarray, masks: np.ndarray | None, feedback: Feedback | None = None
     ) -> np.ndarray:
         timeout = self._timeout
         deadline = monotonic() + timeout
@@ -153,7 +155,7 @@ class Client(Actor):
                 self._in_step = True
                 if self._closed:
                     raise Error("the connection is closed")
-                return self._step(observations, masks, state, rewards, deadline)
+                return self._step(observations, masks, state, feedback, deadline)
             finally:
                 self._in_step = False
         finally:
@@ -162,7 +164,7 @@ class Client(Actor):
             except RuntimeError:
                 pass  # this thread never got it
 
-    act_rows_with_rewards = act_rows
+    act_rows_with_feedback = act_rows
 
     def close(self) -> None:
         """Close the connection. A signal handler may call this, even in the middle of a step."""
@@ -179,12 +181,12 @@ class Client(Actor):
         observations: np.ndarray,
         masks: np.ndarray | None,
         state: np.ndarray | None,
-        rewards: np.ndarray | None,
+        feedback: Feedback | None,
         deadline: float,
     ) -> np.ndarray:
         self._sequence = sequence = self._sequence + 1
         header = self._episodes.header(sequence, len(observations))
-        message = encode_request(header, sequence, observations, masks, state, rewards)
+        message = encode_request(header, sequence, observations, masks, state, feedback)
         check_limit(len(message), self._max_bytes, "bytes")
         try:
             reply = self._transport.exchange(message, deadline)

@@ -160,6 +160,7 @@ def encode_step(model: Model, request: ActRequest, inputs: Inputs, actions: np.n
     step.episode_start.append(request.episode_start)
     step.continues.append(bytes(request.continues[:]) or bytes(rows))
     step.reward.append(np.array(request.reward[:], "<f8").tobytes() or NO_REWARD * rows)
+    step.terminated.append(bytes(request.terminated[:]) or bytes(rows))
     seen = step.image if model.spec.observation.is_image else step.observation
     seen.append(observations.tobytes())
     if masks is not None:

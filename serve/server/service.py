@@ -91,8 +91,10 @@ class PolicyService:
             masks = read_rows("mask", request.mask, request.raw_mask, BOOL, (rows, spec.mask_size))
         if spec.state or request.raw_state or request.state:
             state = _read_state(request, spec, rows)
-        if engine.recorder and not {len(request.reward), len(request.continues)} <= {0, rows}:
-            raise InputError(f"`reward` and `continues` take one value for each of {rows} rows")
+        if engine.recorder:
+            for field in ("continues", "reward", "terminated"):
+                if len(getattr(request, field)) not in (0, rows):
+                    raise InputError(f"`{field}` takes one value for each of {rows} rows")
         outputs, unfamiliar, names = await engine.infer(
             name, model, (observations, masks, state), via, request
         )

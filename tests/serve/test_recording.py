@@ -98,7 +98,7 @@ def test_episodes_hold_what_the_client_applied_and_nothing_else(
     assert is_recording(tmp_path)
     assert spec == local.spec
     assert episodes[0].rewards.tolist() == pytest.approx([0.2, np.nan], nan_ok=True)
-    for observations, actions, _, masks, states in episodes:
+    for observations, actions, _, masks, states, _ in episodes:
         assert np.array_equal(actions, local.act_batch(observations[:-1]))
         assert masks is states is None
 
@@ -122,7 +122,7 @@ def test_each_row_of_a_batch_is_a_robot_and_each_model_has_a_folder(
             PolicyStub(channel).Act(request)
     episodes = read_recording(tmp_path / stateful_file.stem).episodes
     assert [episode.rewards.tolist() for episode in episodes] == [[1, 2, 3, 4], [-1, -2], [-4]]
-    for observations, actions, _, _, states in episodes:
+    for observations, actions, _, _, states, _ in episodes:
         outputs = bdq.load(stateful_file).infer(observations[:-1], None, states[:-1])[0]
         assert outputs[0] == pytest.approx(actions, abs=1e-4)
         assert outputs[1] == pytest.approx(states[1:], abs=1e-4)
@@ -131,6 +131,19 @@ def test_each_row_of_a_batch_is_a_robot_and_each_model_has_a_folder(
     assert (episode.masks.argmax(1).tolist(), episode.actions[:, 0].tolist()) == ([0, 1, 2], [1, 2])
     with pytest.raises(bdq.ContractError, match="mixes the steps of policies"):
         read_recording(tmp_path)
+
+
+def test_a_termination_ends_its_episode_with_or_without_a_reset(copy_file, tmp_path):
+    with (
+        ServerProcess(copy_file, "--record", tmp_path) as server,
+        bdq.connect(server.address, 30) as policy,
+    ):
+        for step in range(9):
+            if step == 6:  # with the flag that the last episode left behind
+                policy.reset()
+            policy.act([step, 1, 7], reward=1, terminated=step in (2, 5, 6))
+    assert steps_in(tmp_path) == [[0, 1, 2], [3, 4, 5], [6, 7, 8]]
+    assert [x.terminated for x in read_recording(tmp_path).episodes] == [True, True, False]
 
 
 def test_a_tool_that_knows_only_mcap_and_protobuf_reads_a_step(local, tmp_path):
@@ -151,6 +164,7 @@ def test_a_tool_that_knows_only_mcap_and_protobuf_reads_a_step(local, tmp_path):
         episode_start=True,
         continues=[True],
         reward=[2.5],
+        terminated=[False],
         observation=[7, 7, 7],
         action=[0.5, 0.5],
     )
@@ -283,7 +297,7 @@ def test_a_folder_that_cannot_be_made_and_a_bad_reward_are_named(local):
     with pytest.raises(bdq.ConfigError, match="cannot record into"):
         recorder_of(Path(__file__) / "below a file")
     assert local.act([1, 1, 7], reward=3).tolist() == [1, 1]
-    with pytest.raises(bdq.InputError, match="2 rewards came for 1 observations"):
+    with pytest.raises(bdq.InputError, match="`reward` has 2 values for 1 observations"):
         local.act([1, 1, 7], reward=[1, 2])
-    with pytest.raises(bdq.InputError, match="a reward must be a number"):
+    with pytest.raises(bdq.InputError, match="`reward` must be a number"):
         local.act([1, 1, 7], reward="good")

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from bdq.actor import Feedback
 from bdq.protos.policy_pb2 import ActRequest
 from bdq.serve.client.encoding import encode_request
 
@@ -10,7 +11,8 @@ def test_protobuf_reads_back_what_was_encoded(size):
     rows = np.random.default_rng(0).integers(256, size=(1, 2 * size), dtype=np.uint8)[:, ::2]
     masks = np.array([[True, False]])
     header = ActRequest(model="é", contract="c", batch=1).SerializeToString()
-    message = encode_request(header, 9, rows, masks, np.float32([[1, 2]]), np.array(0.1))
+    feedback = Feedback(np.array(0.1), np.array(True))
+    message = encode_request(header, 9, rows, masks, np.float32([[1, 2]]), feedback)
     assert ActRequest.FromString(message) == ActRequest(
         sequence=9,
         model="é",
@@ -20,6 +22,7 @@ def test_protobuf_reads_back_what_was_encoded(size):
         raw_mask=b"\1\0",
         raw_state=np.float32([1, 2]).tobytes(),
         reward=[0.1],
+        terminated=[True],
     )
 
 

@@ -54,6 +54,14 @@ def test_each_reward_stays_with_its_action(plant):
     assert -log.rewards[:40] == pytest.approx(errors, abs=0.03)  # the sensors' noise
 
 
+def test_a_termination_stays_with_its_action(plant, monkeypatch):
+    spec, (first, second, *_) = recording = read_recording(plant / "recording")
+    fallen = recording._replace(episodes=[first._replace(terminated=True), second])
+    monkeypatch.setattr("bdq.train.sources.logs.recording.read_recording", lambda _: fallen)
+    log = read_log(resolve({"dataset": plant / "recording"}), spec)
+    assert np.flatnonzero(log.terminated).tolist() == [len(first.actions) - 1]
+
+
 def test_the_live_policy_agrees_with_its_own_recording(plant, capsys, monkeypatch):
     recording = read_recording(plant / "recording")
     monkeypatch.setattr(

@@ -30,7 +30,7 @@ def read_recorded(folder: Path, config: Config, policy: Spec | None) -> Log:
         [episode.observations for episode in episodes],
         [episode.actions for episode in episodes],
         [episode.rewards for episode in episodes],
-        [False] * len(episodes),  # a client does not say why an episode ended
+        [episode.terminated for episode in episodes],
         [episode.masks for episode in episodes if episode.masks is not None],
     )
     if unseen := sum(field.size for field in spec.privileged):  # constants, which training ignores
