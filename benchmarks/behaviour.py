@@ -13,8 +13,6 @@ from bdq.train.checkpoint.snapshot import Snapshot
 from bdq.train.envs.recording import DatasetRecorder
 from bdq.train.learner import Learner
 
-from .policies import WORK
-
 TASKS = {"hopper": "Hopper-v5", "walker": "Walker2d-v5", "cheetah": "HalfCheetah-v5"}
 TRAINING_STEPS = 400_000
 STAGES = {"early": 0.15, "medium": 0.4, "expert": 1.0}  # shares of that training
@@ -26,12 +24,14 @@ KINDS = {
     "mixed": [("early", 0.2), ("medium", 0.2), ("expert", 0.05)],
 }
 LOGGED_STEPS = 100_000
+# The policies are kept in the repository, so that the logs do not change with the trainer.
+POLICIES = Path(__file__).parent / "behaviour_policies"
 # bdq 0.1.0 did far worse than cloning on this policy's noisy log, so it stays in the benchmark.
-HOPPER_MIDDLING = Path(__file__).parent / "hopper_middling.npz"
+HOPPER_MIDDLING = POLICIES / "hopper-middling.npz"
 
 
 def stage_policy(task: str, stage: str) -> Actor:
-    files = {name: WORK / "behaviour" / f"{task}-{name}.npz" for name in STAGES}
+    files = {name: POLICIES / f"{task}-{name}.npz" for name in STAGES}
 
     def keep_stages(learner: Learner) -> None:
         for name, share in STAGES.items():
@@ -39,7 +39,6 @@ def stage_policy(task: str, stage: str) -> Actor:
                 learner.snapshot().save(files[name])
 
     if not files[stage].exists():
-        files[stage].parent.mkdir(parents=True, exist_ok=True)
         settings = {"steps": TRAINING_STEPS, "threads": 1, "eval_episodes": 0}
         with tempfile.TemporaryDirectory() as folder:
             train(TASKS[task], folder, progress=False, callback=keep_stages, **settings)

@@ -51,8 +51,11 @@ PLANT_COLUMNS = {"observations": FourTanks.observation_names, "actions": FourTan
 PLANT_COLUMNS |= {"reward": "score", "time": "stamp", "episode": "batch"}
 OURS = {"default": {}, "clone": {"algo": "clone"}}
 CLONES, PEERS = ["clone", "regression"], ["iql", "td3+bc"]
-PEER_UPDATES, REGRESSION_UPDATES = 100_000, 30_000
-EPISODES = 16
+# A peer gets this many times the default's CPU time on a log, and at least this many updates.
+PEER_TIME_FACTOR, FEWEST_PEER_UPDATES = 5, 10_000
+REGRESSION_UPDATES = 30_000
+RESULTS = Results(Path("benchmarks/results/offline.json"))
+EPISODES = 48  # a robot that sometimes falls has returns that vary by a third
 
 
 def settings_of(name: str) -> dict:
@@ -98,7 +101,7 @@ def regression(log: Log, seed: int) -> Actor:
     return TorchFunction(lambda x: network((x - mean) / std) * scale + centre, log)
 
 
-def peer(log: Log, method: str, seed: int, folder: Path) -> tuple[Actor, float]:
+def peer(log: Log, method: str, seed: int, seconds: float, folder: Path) -> tuple[Actor, dict]:
     rows = log.acted
     last = ~(log.leads_on & np.append(rows[1:], False))
     np.savez(
@@ -111,25 +114,39 @@ def peer(log: Log, method: str, seed: int, folder: Path) -> tuple[Actor, float]:
         bounds=log.spec.action_bounds,
     )
     command = [peer_environment("d3rlpy") / "bin/python", FOLDER / "learn_d3rlpy.py"]
-    command += [folder / "log.npz", method, seed, PEER_UPDATES, folder / "policy.pt"]
-    seconds = float(subprocess.check_output(list(map(str, command))).splitlines()[-1])
-    return TorchFunction(torch.jit.load(folder / "policy.pt"), log), seconds
+    command += [
+        folder / "log.npz",
+        method,
+        seed,
+        FEWEST_PEER_UPDATES,
+        seconds,
+        folder / "policy.pt",
+    ]
+    updates, spent = subprocess.check_output(list(map(str, command))).split()[-2:]
+    cost = {"updates": int(updates), "cpu_seconds": round(float(spent), 1)}
+    return TorchFunction(torch.jit.load(folder / "policy.pt"), log), cost
+
+
+def result(name: str, method: str, seed: int) -> dict:
+    RESULTS.get(f"{name}, the log", the_log, name)
+    return RESULTS.get(f"{name}, {method}, seed {seed}", measure, name, method, seed)
 
 
 def measure(name: str, method: str, seed: int) -> dict:
     settings, task = settings_of(name), name.split("-")[0]
     with tempfile.TemporaryDirectory() as folder:
-        start = time.process_time()
+        start, cost = time.process_time(), {}
         if method in OURS:
             run = train(
                 out=folder, seed=seed, threads=1, progress=False, **settings, **OURS[method]
             )
-            actor, seconds = run.snapshot().actor(), time.process_time() - start
+            actor = run.snapshot().actor()
         elif method == "regression":
             actor = regression(read_log(resolve(settings)), seed)
-            seconds = time.process_time() - start
         else:
-            actor, seconds = peer(read_log(resolve(settings)), method, seed, Path(folder))
+            seconds = PEER_TIME_FACTOR * result(name, "default", seed)["cpu_seconds"]
+            actor, cost = peer(read_log(resolve(settings)), method, seed, seconds, Path(folder))
+        cost = cost or {"cpu_seconds": round(time.process_time() - start, 1)}
     envs = [
         FourTanks() if task == "plant" else gymnasium.make(TASKS[task]) for _ in range(EPISODES)
     ]
@@ -138,7 +155,7 @@ def measure(name: str, method: str, seed: int) -> dict:
     interval = evidence.estimated_return_interval
     return {
         "return": round(score, 2),
-        "cpu_seconds": round(seconds, 1),
+        **cost,
         "estimate": interval and [round(x, 2) for x in (evidence.estimated_return, *interval)],
     }
 
@@ -160,9 +177,9 @@ def loading(rows: int, suffix: str) -> dict:
 
 def report(results: dict) -> None:
     runs: dict[str, dict[str, list]] = defaultdict(lambda: defaultdict(list))
-    for key, result in results.items():
+    for key, run in results.items():
         name, method, *_ = key.split(", ")
-        runs[name][method].append(result)
+        runs[name][method].append(run)
     for title, names in ("tuning", TUNING), ("held apart", HELD_APART):
         print(f"\n{title}")
         leads = [_report_log(name, runs[name]) for name in names if "default" in runs[name]]
@@ -223,16 +240,13 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     WORK.mkdir(parents=True, exist_ok=True)
     os.environ["MINARI_DATASETS_PATH"] = str(WORK.absolute() / "minari")
-    results = Results(Path("benchmarks/results/offline.json"))
     if arguments.loading:
         for job in product([1_000_000, 10_000_000], ["csv", "parquet"]):
             print(
-                *job, results.get("loading, {} rows of {}".format(*job), loading, *job), flush=True
+                *job, RESULTS.get("loading, {} rows of {}".format(*job), loading, *job), flush=True
             )
     else:
         jobs = product(arguments.seeds, arguments.logs, arguments.methods)
         for seed, name, method in [] if arguments.report else jobs:
-            results.get(f"{name}, the log", the_log, name)
-            key = f"{name}, {method}, seed {seed}"
-            print(key, results.get(key, measure, name, method, seed), flush=True)
-        report(results.all())
+            print(f"{name}, {method}, seed {seed}", result(name, method, seed), flush=True)
+        report(RESULTS.all())

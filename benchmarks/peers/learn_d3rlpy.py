@@ -1,4 +1,7 @@
-"""d3rlpy's IQL or TD3+BC at its defaults: LOG.npz ALGO SEED UPDATES POLICY.pt. Prints CPU time."""
+"""d3rlpy's IQL or TD3+BC at its defaults: LOG.npz ALGO SEED UPDATES SECONDS POLICY.pt.
+
+It trains for at least that many updates and CPU seconds, and prints how many of each it took.
+"""
 
 import sys
 import time
@@ -12,7 +15,9 @@ from d3rlpy.preprocessing import (
     StandardObservationScaler,
 )
 
-log, algo, seed, updates, policy = sys.argv[1:]
+EPOCH = 250  # updates
+
+log, algo, seed, fewest_updates, fewest_seconds, policy = sys.argv[1:]
 torch.set_num_threads(1)
 d3rlpy.seed(int(seed))
 start, arrays = time.process_time(), dict(np.load(log))
@@ -27,13 +32,17 @@ if algo == "iql":  # with the reward scale of its paper
 else:
     config = d3rlpy.algos.TD3PlusBCConfig(**scalers)
 learner = config.create(device="cpu")
-learner.fit(
+epochs = learner.fitter(
     d3rlpy.dataset.MDPDataset(**arrays, action_space=d3rlpy.ActionSpace.CONTINUOUS),
-    n_steps=int(updates),
-    n_steps_per_epoch=int(updates),
+    n_steps=10**9,
+    n_steps_per_epoch=EPOCH,
     logger_adapter=d3rlpy.logging.NoopAdapterFactory(),
     show_progress=False,
+    save_interval=10**9,
 )
-seconds = time.process_time() - start
+for epoch, _ in epochs:
+    updates, seconds = epoch * EPOCH, time.process_time() - start
+    if updates >= int(fewest_updates) and seconds >= float(fewest_seconds):
+        break
 learner.save_policy(policy)
-print(seconds)
+print(updates, seconds)
