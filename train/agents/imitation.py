@@ -11,7 +11,7 @@ from bdq.train.networks.imitation import bins_of_network
 from bdq.train.networks.policy import Policy
 from bdq.train.replay.buffer import Replay
 
-from .base import Agent, Figures, UpdateContext, actor_critic_figures, value_figures
+from .base import Agent, Batch, Figures, UpdateContext, actor_critic_figures, value_figures
 from .optimizer import Optimizer
 from .returns import advantage_weights, imitation_loss, td_loss
 
@@ -58,6 +58,8 @@ class AdvantageWeighted(Cloning):
     advantages are only noise the weights do not depend on the action, which leaves cloning.
     """
 
+    weighs_rows = True
+
     def __init__(self, policy: Policy, spec: Spec, config: Config) -> None:
         super().__init__(policy, spec, config)
         hidden = [min(width, CRITIC_WIDTH) for width in config.hidden]
@@ -70,21 +72,26 @@ class AdvantageWeighted(Cloning):
         self, replay: Replay, updates: int, context: UpdateContext, rng: np.random.Generator
     ) -> Figures:
         batch = self._with_targets(self._sample_windows(replay, updates, rng), context)
+        weights = self._weights(batch)
         critic_losses, actor_losses = [], []
         for rows in self._minibatches(batch, updates, rng):
             features, choices, targets = batch.take(rows)
             values = self._state_values(features, None)
             critic_losses.append(td_loss(values, targets))
             self.critic_optimizer.step(critic_losses[-1], context.learning_rate)
-            weights = advantage_weights(
-                targets[:, 0], values.detach()[:, 0], self.config.temperature
-            )
             losses = self._losses(features, choices, batch.masks, rows)
-            actor_losses.append((weights * losses).mean())
+            actor_losses.append((weights[rows] * losses).mean())
             self.optimizer.step(actor_losses[-1], context.learning_rate)
         return actor_critic_figures(critic_losses, actor_losses) | value_figures(
             values, targets, context
         )
+
+    def _weights(self, batch: Batch) -> Tensor:
+        """`[rows]`, with 0 for those that are not steps."""
+        returns, steps = batch.targets[:, 0], torch.from_numpy(batch.steps).to(self.device)
+        values, weights = returns.new_tensor(batch.values[:, 0]), torch.zeros_like(returns)
+        weights[steps] = advantage_weights(returns[steps], values[steps], self.config.temperature)
+        return weights
 
     def _state_values(self, features: Tensor, masks: Tensor | None) -> Tensor:
         values = self.critic(self._public(features))

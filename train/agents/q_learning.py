@@ -37,7 +37,7 @@ class QLearning(Agent):
             self.privileged_target = copy.deepcopy(self.privileged.value).requires_grad_(False)
             trained.append(self.privileged.value)
         self.optimizer = Optimizer(nn.ModuleList(trained), config.max_grad_norm)
-        self.weighs_noise = bool(config.noise_weighting) and isinstance(self.target, BranchingQ)
+        self.weighs_rows = bool(config.noise_weighting) and isinstance(self.target, BranchingQ)
         capture = self.device.type == "cuda" and config.cuda_graph
         self._captured = Captured(self.device) if capture else None
 
@@ -82,7 +82,7 @@ class QLearning(Agent):
         self, windows: Windows, context: UpdateContext
     ) -> tuple[Batch, Tensor | None]:
         """A round's targets, and any weight of each row in the loss."""
-        if not self.weighs_noise:
+        if not self.weighs_rows:
             return self._with_targets(windows, context), None
         assert isinstance(self.target, BranchingQ)
         hidden: list[Tensor] = []

@@ -72,7 +72,9 @@ def imitation_loss(logits: Tensor, targets: Tensor) -> Tensor:
 
     Both are `[B, N, n]`. A logit of minus infinity marks a bin that cannot be chosen.
     """
-    return -(targets * logits.clamp(min=-1e4).log_softmax(2)).sum(2).mean(1)
+    # With the rows last, the softmax runs across them and is several times as quick.
+    log_probabilities = logits.clamp(min=-1e4).permute(1, 2, 0).contiguous().log_softmax(1)
+    return -(targets * log_probabilities.permute(2, 0, 1)).sum((1, 2)) / targets.shape[1]
 
 
 def advantage_weights(returns: Tensor, values: Tensor, temperature: float) -> Tensor:

@@ -25,7 +25,7 @@ class Categorical(Branched):
         self.head = Linear(config.hidden[-1], self.grid.total, HEAD_GAIN)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.grid.split(self.head(self.trunk(features).float()))
+        return self.grid.split(self.head(self.trunk(features)).float())
 
 
 class Interpolated(Network):
@@ -51,7 +51,7 @@ class Interpolated(Network):
         self.register_buffer("whole", torch.tensor(spec.action.whole), persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.bins.split(self.head(self.trunk(features).float()))
+        return self.bins.split(self.head(self.trunk(features)).float())
 
     def greedy(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
         logits = self.bins.allowed_only(outputs, None)
