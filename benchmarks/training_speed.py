@@ -3,6 +3,9 @@
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -41,12 +44,20 @@ def paper(env: str) -> dict:
 
 
 def cores(env: str) -> dict:
-    """Medians of runs that take turns, since a shared machine's speed drifts."""
-    turns = [
-        [steps_a_second(env, SECONDS / TURNS, threads=threads) for threads in (1, 2)]
-        for _ in range(TURNS)
-    ]
-    return dict(zip(("1 core", "2 cores"), map(round, np.median(turns, 0)), strict=True))
+    """Medians of runs that take turns, since a shared machine's speed drifts.
+
+    Two separate runs at once show what the machine's second core is worth.
+    """
+    speed = partial(steps_a_second, env, SECONDS / TURNS)
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+
+        def at_once(runs: int, threads: int) -> int:
+            started = [pool.submit(speed, threads=threads) for _ in range(runs)]
+            return sum(run.result() for run in started)
+
+        turns = [[at_once(2, 1), at_once(1, 1), at_once(1, 2)] for _ in range(TURNS)]
+    names = "2 separate runs", "1 core", "2 cores"
+    return dict(zip(names, map(round, np.median(turns, 0)), strict=True))
 
 
 def costs(env: str) -> dict:

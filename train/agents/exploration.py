@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from bdq.actor import refuse_nan
+from bdq.actor import any_true, refuse_nan
 from bdq.spec import Spec
 from bdq.train.config import Config
 from bdq.train.config.algorithms import ALGORITHMS
@@ -78,8 +78,10 @@ class Explorer:
         actions, *indices = self.greedy(observations, masks, bonus)
         choices = indices[0] if indices else actions
         if (epsilon := self.figures(progress, warming_up).get("epsilon")) is not None:
-            random = (rng.random(choices.shape) < epsilon) & ~self._noisy
-            if random.any():
+            random = rng.random(choices.shape) < epsilon
+            if self._adds_noise:
+                random &= ~self._noisy
+            if any_true(random):
                 choices = np.where(random, self._random_bins(len(choices), masks, rng), choices)
                 actions = self._table[self._starts + choices]
         if self._adds_noise:

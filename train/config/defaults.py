@@ -17,8 +17,10 @@ LOG_PASSES, FEWEST_LOG_UPDATES = 40, 2_000
 FEWEST_UPDATES = 4_000  # a step budget too short for this many takes fewer steps for each update
 UPDATES_PER_ROUND = 32
 # A slow simulator gets as many updates as fit beside its steps, at this generous time for each.
-UPDATE_SECONDS = 0.002
-ROUND_SECONDS = 0.25  # at least, since every round ends with a wait for the slowest environment
+# On a cluster, the learner shares its machine with Ray's processes.
+UPDATE_SECONDS, CLUSTER_UPDATE_SECONDS = 0.002, 0.004
+# At least, since every round ends with a wait for the slowest environment and for its messages.
+ROUND_SECONDS, CLUSTER_ROUND_SECONDS = 0.25, 1.0
 SHORT_EPISODE = 100  # steps
 FEW, MANY = range(1, 5), 8  # joints
 EVALUATION_STEPS = 3_000  # roughly, in 5 to 50 episodes
@@ -122,10 +124,11 @@ def _with_budget_and_pace(values: dict[str, Any], traits: Traits) -> dict[str, A
         steps_per_update = min(max(steps // FEWEST_UPDATES, 2), steps_per_update)
     if traits.step_seconds and "steps_per_update" not in values:
         steps_a_second = min(traits.at_once or math.inf, config.envs) / traits.step_seconds
-        steps_per_update = min(_power_of_two(UPDATE_SECONDS * steps_a_second), steps_per_update)
+        seconds = CLUSTER_UPDATE_SECONDS if config.address else UPDATE_SECONDS
+        steps_per_update = min(_power_of_two(seconds * steps_a_second), steps_per_update)
     rollout = max(1, round(UPDATES_PER_ROUND * steps_per_update / config.envs))
     if traits.step_seconds and config.envs > 1:
-        seconds = ROUND_SECONDS * (2 if config.address else 1)
+        seconds = CLUSTER_ROUND_SECONDS if config.address else ROUND_SECONDS
         rollout = max(rollout, _power_of_two(seconds / traits.step_seconds))
     return {"rollout": rollout, **values, "steps": steps, "steps_per_update": steps_per_update}
 

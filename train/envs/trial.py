@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import islice
-from statistics import median
+from statistics import fmean, median
 from time import perf_counter, process_time
 from typing import Any, NamedTuple
 
@@ -43,7 +43,7 @@ class Timing(NamedTuple):
     """In seconds."""
 
     step: float  # the quickest, which unlike the others does not grow on a busy machine
-    typical: float  # the median step
+    typical: float  # the mean step, since those with many contacts cost the most
     longest: float  # step or reset
     making: float = 0.0
     waits: bool = False  # whether a step mostly waits, on another program or on hardware
@@ -156,7 +156,8 @@ def _try_out(env: AnyEnv, config: Config, known: Spec | None) -> tuple[Spec, Wat
     single = not isinstance(env, VectorEnv)  # a vector steps its members as it sees fit
     waits = single and quickest > max(SLOW_WAIT, 2 * median(cpu_seconds))
     slow = waits or (single and quickest > SLOW_STEP)
-    timing = Timing(quickest, median(seconds), max(resetting, *seconds), waits=waits, slow=slow)
+    typical = fmean(sorted(seconds)[:-1])  # the longest is often the first
+    timing = Timing(quickest, typical, max(resetting, *seconds), waits=waits, slow=slow)
     return _with_what_it_says(spec, watch, periods), watch, timing
 
 

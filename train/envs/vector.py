@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from bdq.actor import any_true
 from bdq.errors import InputError
 from bdq.spec import MASK_KEY, Spec
 from bdq.train.means import Means
@@ -17,6 +18,8 @@ from .info import add_info, add_vector_info
 from .masks import mask_method, with_mask
 from .precision import ExactRange
 from .tensors import device_of, to_numpy, to_tensors
+
+LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
 class Step(NamedTuple):
@@ -63,6 +66,7 @@ class Simulators(ABC):
         self.masks = np.zeros((count, spec.mask_size), bool)  # of width 0 without masks
         self.resetting = np.zeros(count, bool)  # their next step only resets, whatever its action
         self.info_means = Means()
+        self._everyone = np.ones(count, bool)
 
     @property
     def optional_masks(self) -> np.ndarray | None:
@@ -84,9 +88,10 @@ class Simulators(ABC):
 
     def step(self, actions: np.ndarray, wanted: np.ndarray | None = None) -> Step:
         """Step all environments, or at least the `wanted` ones."""
-        step = self._advance(actions, np.ones(self.count, bool) if wanted is None else wanted)
-        if not (finite := np.abs(step.rewards) <= np.finfo(np.float32).max).all():
-            raise InputError(f"the reward is not finite ({step.rewards[finite.argmin()]})")
+        step = self._advance(actions, self._everyone if wanted is None else wanted)
+        for reward in step.rewards.tolist():
+            if not abs(reward) <= LARGEST_REWARD:
+                raise InputError(f"the reward is not finite ({reward})")
         return step
 
     def _mask_of(self, info: dict[str, Any], terminated: bool = False) -> np.ndarray | None:
@@ -137,7 +142,7 @@ class EnvGroup(Simulators):
         each = self.spec.action.unflatten_each(actions)
         rewards = np.zeros(self.count)
         terminated, done = np.zeros((2, self.count), bool)
-        for index in np.flatnonzero(wanted).tolist():
+        for index in wanted.nonzero()[0].tolist():
             observation, reward, ended, truncated, info = step_result(
                 self.envs[index].step(each[index])
             )

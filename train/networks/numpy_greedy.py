@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bdq.actor import any_true
+
 from .branching import BranchingQ
 from .features import Features
 from .heads import LinearHeads
@@ -20,7 +22,7 @@ def numpy_greedy(policy: Policy) -> "NumpyGreedy | None":
     features, network, spec = policy.features, policy.network, policy.spec
     if not (isinstance(features, Features) and isinstance(network, BranchingQ)):
         return None
-    plain = features.normalize and not features.categorical and policy.device.type == "cpu"
+    plain = features.normalize and not features.categorical
     masked = spec.masked or spec.mask_in_observation
     fits = plain and not masked and isinstance(network.heads, LinearHeads)
     return NumpyGreedy(features, network) if fits else None
@@ -36,14 +38,14 @@ class NumpyGreedy:
         self._layers = [_Layer(*pair) for pair in zip_longest(linears, norms)]
         # The heads are affine, so their outputs at zero and at each unit vector define them.
         width = linears[-1].out_features
-        outputs = network.heads(torch.eye(width + 1, width))[1]
+        outputs = network.heads(torch.eye(width + 1, width, device=features.mean.device))[1]
         self._weight = _copy((outputs[:-1] - outputs[-1]).flatten(1))
         self._bias = _copy(network.grid.allowed_only(outputs[-1:], None)[0])
 
     def choices(self, rows: np.ndarray, bonus: np.ndarray | None = None) -> np.ndarray | None:
         """`[B, N]` bin indices, or None for rows that the policy itself must refuse."""
         rows = rows[:, : len(self._mean)]
-        if not np.isfinite(rows).all():
+        if any_true(~np.isfinite(rows)):
             return None
         x = np.maximum(np.minimum((rows - self._mean) * self._scale, self._clip), -self._clip)
         for layer in self._layers:

@@ -22,7 +22,7 @@ ENVS_PER_WORKER = 4  # at least
 STEPS_WORTH_A_WORKER = 128  # in a round
 TRIAL_STEPS = 48
 TRIAL_UPDATES = 8
-LEAST_IDLE = 1 / 3  # a learner that would wait for less of a round than this does not simulate
+LEAST_IDLE = 1 / 4  # a learner that would wait for less of a round than this does not simulate
 SHORTEST_TIMEOUT = 20.0  # seconds
 TIMEOUT_FACTOR = 50  # on the longest that the trial waited
 
@@ -65,7 +65,7 @@ def update_seconds(spec: Spec, config: Config) -> float:
     trial = Learner(spec, config.model_copy(update=small))
     blank = Rollout.blank(stored_spec(spec), TRIAL_STEPS, 1)
     trial.replay.add(blank._replace(valid=np.ones_like(blank.valid)))
-    context = UpdateContext(learning_rate=0, step=0, updates=0, reward_scale=1)
+    context = UpdateContext(learning_rate=0, step=0, updates=0, reward_scale=1, progress=1)
     arguments = trial.replay, TRIAL_UPDATES, context, trial.rng
     # The quickest, since the first also builds torch's kernels.
     return min(repeat(lambda: trial.agent.learn(*arguments), number=1, repeat=3)) / TRIAL_UPDATES

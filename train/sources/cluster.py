@@ -20,6 +20,8 @@ from .processes import Host, Make
 from .ray_setup import private_ray
 
 log = logging.getLogger(__name__)
+# Ray lowers its workers' priority, and the learner would then keep simulators from their steps.
+FULL_PRIORITY = {"env_vars": {"RAY_worker_niceness": "0"}}
 
 
 @contextmanager
@@ -152,7 +154,9 @@ class ClusterPool:
 
         # It reserves no CPU, or the jobs of a lost node would find no room on the others.
         strategy = NodeAffinitySchedulingStrategy(share.node, soft=False)
-        kind = ray.remote(Node).options(num_cpus=0, max_concurrency=2, scheduling_strategy=strategy)
+        kind = ray.remote(Node).options(
+            num_cpus=0, max_concurrency=2, scheduling_strategy=strategy, runtime_env=FULL_PRIORITY
+        )
         share.actor = kind.remote(self._factory, os.getcwd())
         attempt = share.attempt * 1_000  # its workers count their own restarts on from there
         share.opening = share.actor.open.remote(share.jobs, self._timeouts, attempt)

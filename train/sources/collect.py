@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bdq.actor import refuse_nan
+from bdq.actor import any_true, refuse_nan
 from bdq.errors import SimulatorError
 from bdq.train.agents.exploration import Explorer
 from bdq.train.envs.make import blamed_on_environment
@@ -75,7 +75,7 @@ class Collector:
                 observations, masks = simulators.observations, simulators.masks
                 actions, choices = self._act(request, rngs)
                 step = simulators.step(actions)
-                if step.done.any():
+                if any_true(step.done):
                     self._check_last_states(step)
                     simulators.restart(step.done)
                 steps.append(Rollout(observations, masks, choices, *step))

@@ -179,7 +179,7 @@ def test_a_vector_environment_may_give_and_take_tensors(tmp_path, mode, device):
 
 
 CLUSTER = """
-import json, sys
+import json, os, sys
 import numpy as np
 from bdq.train.sources.ray_setup import private_ray
 
@@ -188,6 +188,10 @@ with private_ray(local=True):
     from bdq.train import resume
     from helpers import quick_train
     from toys import Copy
+
+    def make(niceness=os.nice(0)):
+        assert os.nice(0) == niceness, "a simulator has a lower priority than the learner"
+        return Copy(pay=2)
 
     node = {"num_cpus": 1, "resources": {"TPU": 0}, "object_store_memory": 10**8}
     cluster = Cluster(initialize_head=True, head_node_args={**node, "include_dashboard": False})
@@ -203,11 +207,11 @@ with private_ray(local=True):
             return not all_stepped.all() and all_stepped[-5:].all()
 
         settings = {"address": cluster.address, "steps": 10**8, "eval_episodes": 0}
-        run = quick_train(lambda: Copy(pay=2), sys.argv[1], callback=lose_a_node, **settings)
+        run = quick_train(make, sys.argv[1], callback=lose_a_node, **settings)
         last = run.metrics()[-1]
         text = run.config_file.read_text()
         run.config_file.write_text(text.replace(str(10**8), str(last["step"] + 1000)))
-        resume(run.path, lambda: Copy(pay=2), progress=False)  # on the one node that is left
+        resume(run.path, make, progress=False)  # on the one node that is left
         print(json.dumps(last))
     finally:
         cluster.shutdown()
