@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 AnyPath = str | os.PathLike[str]
 Callback = Callable[[Learner], bool | None]
 
-MAY_CHANGE_ON_RESUME = {"steps", "seconds", "threads", "device", "cuda_graph", "precision"}
+MAY_CHANGE_ON_RESUME = {"steps", "seconds", "threads", "device", "precision"}
 MAY_CHANGE_ON_RESUME |= {"workers", "address", "step_timeout"}
 # These give a policy's weights their meaning, so a run with `init` takes them from the earlier run.
 INTERFACE = {"action_bounds", "smoothing", "max_change", "history", "privileged", "normalize"}

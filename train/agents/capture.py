@@ -36,7 +36,8 @@ class Captured:
             return outputs
         if self._calls == PLAIN_CALLS + 1:
             gc.collect()  # freeing another graph in the middle of a capture is a CUDA error
-            with torch.cuda.graph(self._graph, stream=self._stream):  # records, and does not run
+            # This records, and does not run. A simulator's threads may use the GPU meanwhile.
+            with torch.cuda.graph(self._graph, None, self._stream, "thread_local"):
                 self._outputs = function(*self._inputs)
         self._graph.replay()
         return self._outputs

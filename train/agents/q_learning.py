@@ -38,7 +38,8 @@ class QLearning(Agent):
             trained.append(self.privileged.value)
         self.optimizer = Optimizer(nn.ModuleList(trained), config.max_grad_norm)
         self.weighs_rows = bool(config.noise_weighting) and isinstance(self.target, BranchingQ)
-        capture = self.device.type == "cuda" and config.cuda_graph
+        # Clipping reads each gradient's norm back, which a graph cannot do.
+        capture = self.device.type == "cuda" and not config.max_grad_norm
         self._captured = Captured(self.device) if capture else None
 
     @property

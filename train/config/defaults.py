@@ -171,5 +171,3 @@ def _refuse_ignored(chosen: dict[str, Any], config: Config) -> None:
         raise ConfigError("; ".join(faults))
     if config.priority_alpha and config.window > 1:
         raise ConfigError("prioritised replay samples single steps: set window to 1")
-    if config.cuda_graph and config.max_grad_norm:
-        raise ConfigError("a CUDA graph cannot clip gradients: set max_grad_norm to 0")

@@ -121,8 +121,6 @@ class Config(Settings):
     """Seconds after which a worker's silent simulator is restarted; by default from the trial."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where to learn. auto takes a GPU only for image observations."""
-    cuda_graph: bool = False
-    """On a GPU, replay each update as one CUDA graph. This has never been run on one."""
     precision: Literal["auto", "float32"] = "auto"
     """auto learns in bfloat16 on processors that have it. Policies always act in float32."""
     eval_episodes: NonNegativeInt = 5

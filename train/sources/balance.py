@@ -61,7 +61,7 @@ def learners_envs(learner: Learner, workers: int, timing: Timing) -> int:
 
 def update_seconds(spec: Spec, config: Config) -> float:
     """The time of one update with its targets, on a learner that is then thrown away."""
-    small = {"envs": 1, "rollout": TRIAL_STEPS, "replay_size": 0, "cuda_graph": False}
+    small = {"envs": 1, "rollout": TRIAL_STEPS, "replay_size": 0}
     trial = Learner(spec, config.model_copy(update=small))
     blank = Rollout.blank(stored_spec(spec), TRIAL_STEPS, 1)
     trial.replay.add(blank._replace(valid=np.ones_like(blank.valid)))

@@ -13,7 +13,7 @@ from bdq.train.agents.returns import clipped_objective
 from bdq.train.config.algorithms import ALGORITHMS
 from bdq.train.envs.vector import EnvGroup
 from bdq.train.evaluate import evaluate
-from helpers import config_of, quick_train
+from helpers import config_of, needs_a_gpu, quick_train
 from toys import Copy, Masked, Spot, Toy
 from worked import agent_for, fix, learn, replay_with, target_of
 
@@ -160,9 +160,13 @@ def test_continuous_algorithms_say_what_they_cannot_do(algo):
         agent_for([2], algo=algo, preset="fast")
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_a_gpu)])
 @pytest.mark.parametrize("algo", ONLINE)
-def test_it_learns_across_a_resume_and_acts_the_same_over_grpc(tmp_path, observations, algo):
+def test_it_learns_across_a_resume_and_acts_the_same_over_grpc(
+    tmp_path, observations, algo, device
+):
     settings = settings_for(algo) | ({"edges": [[1, 0]]} if algo == "factored-pg" else {})
+    settings["device"] = device
     run = quick_train(
         Copy, tmp_path / "run", steps=5000, callback=lambda x: x.counters.step > 2000, **settings
     )

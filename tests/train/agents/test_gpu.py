@@ -39,7 +39,6 @@ def test_a_graph_is_freed_with_its_agent_and_not_later_during_another_capture(mo
     for name in ("Stream", "CUDAGraph"):
         monkeypatch.setattr(torch.cuda, name, object)
     agent = agent_for([2])
-    assert agent._captured is None  # it is no default
     agent._captured = Captured(agent.device)
     graph = weakref.ref(agent._captured)
     del agent
@@ -53,15 +52,16 @@ def test_convolutions_on_a_gpu_are_in_float32():
 
 @needs_a_gpu
 @pytest.mark.parametrize("settings", [{}, {"window": 1, "priority_alpha": 0.6}])
-def test_captured_updates_learn_what_plain_ones_do(tmp_path, settings):
-    def losses(name, **more):
+def test_captured_updates_learn_what_plain_ones_do(tmp_path, monkeypatch, settings):
+    def losses(name):
         random_steps = {"steps": 1024, "epsilon": 1, **settings}  # the same ones in both runs
-        run = quick_train(Copy, tmp_path / name, device="cuda", **random_steps, **more)
+        run = quick_train(Copy, tmp_path / name, device="cuda", **random_steps)
         return [row["loss"] for row in run.metrics() if "loss" in row]
 
-    plain = losses("plain")
-    assert plain
-    assert losses("captured", cuda_graph=True) == pytest.approx(plain, rel=0.1)
+    captured = losses("captured")
+    monkeypatch.setattr("bdq.train.agents.q_learning.Captured", lambda device: None)
+    assert captured
+    assert captured == pytest.approx(losses("plain"), rel=0.1)
 
 
 @needs_a_gpu
