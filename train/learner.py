@@ -113,6 +113,7 @@ class Learner:
                 needs_float32=not config.normalize and self.statistics.off_centre,
                 progress=self.progress,
                 typical_reward=self.statistics.typical_reward,
+                reward_range=self.statistics.reward_range,
             )
             result = self.agent.learn(self.replay, count, context, self.rng)
             counters.updates += count

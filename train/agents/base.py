@@ -18,7 +18,7 @@ from bdq.train.replay.buffer import Replay, Windows
 from bdq.train.replay.hindsight import Hindsight
 
 from .exploration import Explorer
-from .returns import lambda_returns
+from .returns import lambda_returns, value_range
 
 # A forward pass over more rows, or more observation values, no longer fits the processor's cache.
 CHUNK_ROWS = 2_048
@@ -37,6 +37,7 @@ class UpdateContext(NamedTuple):
     needs_float32: bool = False  # whether bfloat16 would round an observation's changes away
     progress: float = 0.0
     typical_reward: float = 0.0  # before scaling
+    reward_range: tuple[float, float] = (0.0, 0.0)  # before scaling
 
 
 class Batch(NamedTuple):
@@ -134,8 +135,10 @@ class Agent(Checkpointed, ABC):
 
     def _sample_windows(self, replay: Replay, updates: int, rng: np.random.Generator) -> Windows:
         window = self.config.window
-        windows = replay.sample(-(-updates * self.config.batch_size // window), window, rng)
-        return self.hindsight.relabel(replay, windows, rng) if self.hindsight else windows
+        count = -(-updates * self.config.batch_size // window)
+        if self.hindsight:
+            return self.hindsight.sample(replay, count, window, rng)
+        return replay.sample(count, window, rng)
 
     @torch.no_grad()
     def _inputs(self, windows: Windows, context: UpdateContext) -> tuple[Tensor, Tensor | None]:
@@ -166,6 +169,10 @@ class Agent(Checkpointed, ABC):
         limit = min(context.reward_limit, float(np.finfo(np.float32).max))
         rewards = windows.rewards.clip(-limit, limit) * context.reward_scale
         rewards += self._bonus(windows, features, context)
+        if self.hindsight:  # nothing else checks the value of a goal that was never tried for
+            seen = np.multiply(context.reward_range, context.reward_scale)
+            possible = np.append(rewards[:-1][windows.is_step[:-1]], seen)
+            values = values.clip(*value_range(possible, config.gamma))
         returns = lambda_returns(
             rewards[..., None],
             (np.float32(config.gamma) * ~windows.terminated)[..., None],

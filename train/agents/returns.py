@@ -35,6 +35,12 @@ def lambda_returns(
     return returns
 
 
+def value_range(rewards: np.ndarray, gamma: float) -> tuple[float, float]:
+    """The least and the most that such rewards can add up to, in an episode of any length."""
+    horizon = 1 / max(1 - gamma, 1e-9)
+    return horizon * float(rewards.min(initial=0)), horizon * float(rewards.max(initial=0))
+
+
 def td_loss(values: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
     """Equation 3: mean_b w[b] * mean_c (y[b] - Q[b, c])^2.
 

@@ -18,6 +18,7 @@ Description = dict[str, Any]
 def _from_version_1(description: Description, parts: Parts) -> None:
     description["config"]["constants"] = {
         "observation_clip": 10.0,
+        "relative_goal": False,
         "bin_detail": 0.3,
         "wire_smoothing": 0.1,
         "wire_epsilon": 1e-3,

@@ -72,7 +72,13 @@ SHORT_EPISODES: dict[str, Any] = {"trace_decay": 0.0}
 
 # For a task with goals. A relabelled goal makes the later actions off-policy, so targets take one
 # step, and short windows give a batch many different goals.
-GOALS: dict[str, Any] = {"hindsight": 0.8, "trace_decay": 0.0, "window": 8, "novelty": 0}
+GOALS: dict[str, Any] = {
+    "hindsight": 0.8,
+    "trace_decay": 0.0,
+    "window": 8,
+    "novelty": 0,
+    "constants": {"relative_goal": True},
+}
 
 # With few joints, a random bin in each of them leaves most steps undisturbed even at this rate.
 FEW_JOINTS: dict[str, Any] = {"epsilon": (0.2, 0.02)}

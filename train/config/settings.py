@@ -31,6 +31,8 @@ class Constants(Settings):
 
     observation_clip: float = 10.0
     """A normalised observation is clipped to this many standard deviations."""
+    relative_goal: bool = False
+    """Whether the network sees desired_goal as its offset from achieved_goal."""
     bin_detail: float = 0.3
     """The factor on a bin's own output, beside the line that it shares with its neighbours."""
     wire_smoothing: float = 0.1

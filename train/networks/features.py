@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from bdq.layout import MIN_IMAGE_SIDE, Layout
+from bdq.train.replay.hindsight import ACHIEVED, DESIRED
 
 
 def nan_unless_finite(x: Tensor) -> Tensor:
@@ -16,6 +17,16 @@ def nan_unless(good: Tensor) -> Tensor:
     return torch.where(good, 0.0, torch.nan)
 
 
+def goal_origins(layout: Layout) -> dict[int, int]:
+    """The achieved goal's column for each of the desired goal's, if both are measured values."""
+    boxes = {
+        field.path: range(span.start, span.stop)
+        for field, span in zip(layout.fields, layout.slices, strict=True)
+        if field.kind == "box"
+    }
+    return dict(zip(boxes.get((DESIRED,), ()), boxes.get((ACHIEVED,), ()), strict=False))
+
+
 class Features(nn.Module):
     """Normalises measured values, and turns each categorical one into a one-hot vector."""
 
@@ -24,8 +35,13 @@ class Features(nn.Module):
     measured: Tensor
     columns: Tensor
     categories: Tensor
+    origins: Tensor
+    is_relative: Tensor
 
-    def __init__(self, layout: Layout, normalize: bool, clip: float) -> None:
+    def __init__(
+        self, layout: Layout, normalize: bool, clip: float, relative_goal: bool = False
+    ) -> None:
+        """With `relative_goal`, a desired goal is measured from the achieved one."""
         super().__init__()
         measured: list[int] = []
         columns: list[int] = []
@@ -47,8 +63,16 @@ class Features(nn.Module):
         self.register_buffer("measured", torch.tensor(measured).long(), persistent=False)
         self.register_buffer("columns", torch.tensor(columns).long(), persistent=False)
         self.register_buffer("categories", torch.tensor(categories).float(), persistent=False)
+        origins = goal_origins(layout) if relative_goal else {}
+        self.relative = bool(origins)
+        columns = [origins.get(column, column) for column in range(layout.size)]
+        is_relative = [column in origins for column in range(layout.size)]
+        self.register_buffer("origins", torch.tensor(columns), persistent=False)
+        self.register_buffer("is_relative", torch.tensor(is_relative).float(), persistent=False)
 
     def forward(self, observation: Tensor) -> Tensor:
+        if self.relative:
+            observation = observation - self.is_relative * observation.index_select(1, self.origins)
         if not self.categorical:
             return self._normalized(observation)
         if not len(self.measured):
@@ -69,7 +93,7 @@ class Features(nn.Module):
         measured = self.measured.cpu().numpy()
         mean, std = mean[measured], std[measured]
         varies = std > np.maximum(1e-9 * np.abs(mean), 1e-37)
-        self.mean.copy_(torch.from_numpy(mean))
+        self.mean.copy_(torch.from_numpy(mean)).mul_(1 - self.is_relative[self.measured])
         self.scale.copy_(torch.from_numpy(np.divide(1, std, np.zeros_like(std), where=varies)))
 
     def _normalized(self, x: Tensor) -> Tensor:

@@ -17,12 +17,12 @@ from .heads import LinearHeads
 from .policy import Policy
 
 
-def numpy_greedy(policy: Policy) -> "NumpyGreedy | None":
+def numpy_greedy(policy: Policy) -> NumpyGreedy | None:
     """A copy of the policy as it is now, unless it is of a kind that needs torch."""
     features, network, spec = policy.features, policy.network, policy.spec
     if not (isinstance(features, Features) and isinstance(network, BranchingQ)):
         return None
-    plain = features.normalize and not features.categorical
+    plain = features.normalize and not (features.categorical or features.relative)
     masked = spec.masked or spec.mask_in_observation
     fits = plain and not masked and isinstance(network.heads, LinearHeads)
     return NumpyGreedy(features, network) if fits else None

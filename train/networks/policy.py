@@ -114,8 +114,12 @@ class Policy(Checkpointed):
 
 
 def build_policy(spec: Spec, config: Config) -> Policy:
-    layout, clip = network_spec(spec).observation, config.constants.observation_clip
-    features = Pixels(layout) if layout.is_image else Features(layout, config.normalize, clip)
+    layout, constants = network_spec(spec).observation, config.constants
+    features = (
+        Pixels(layout)
+        if layout.is_image
+        else Features(layout, config.normalize, constants.observation_clip, constants.relative_goal)
+    )
     _check_size(features.shape, spec, config)
     network = resolve_name(f"{__package__}.{ALGORITHMS[config.algo].network}")
     with seeded(config.seed):

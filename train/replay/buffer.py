@@ -28,7 +28,7 @@ class Rollout(NamedTuple):
     valid: np.ndarray  # false for a step that was not taken, such as a vector environment's reset
 
     @classmethod
-    def blank(cls, spec: Spec, length: int, envs: int) -> "Rollout":
+    def blank(cls, spec: Spec, length: int, envs: int) -> Rollout:
         """Zeros, with no valid step."""
         shape, layout = (length, envs), spec.observation
         observations = np.zeros((*shape, *layout.row_shape), layout.row_dtype)
@@ -92,7 +92,7 @@ class Replay:
             raise ConfigError(
                 f"a replay_size of {size:,} does not fit on the GPU: lower it, or set device to cpu"
             ) from None
-        except (MemoryError, ValueError):
+        except MemoryError, ValueError:
             raise ConfigError(f"a replay_size of {size:,} does not fit in memory") from None
         self.written = np.zeros(envs, np.int64)  # rows that each environment has moved past
         self._written_before = self.written  # as it was before the newest rollout
@@ -146,20 +146,23 @@ class Replay:
 
     def sample(self, count: int, length: int, rng: np.random.Generator) -> Windows:
         """Windows of `length` rows and the row after. Each begins with a step."""
+        return self.windows(self.draw(count, rng), length)
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """The rows of random steps."""
         if self._tree:
-            starts = self._tree.sample(count, rng)
-        else:
-            starts = np.empty(0, np.int64)
-            while len(starts) < count:
-                drawn = rng.integers(self.used_rows, size=2 * count)
-                starts = np.concatenate([starts, drawn[self.arrays["is_step"][drawn]]])
-        return self.windows(starts[:count], length)
+            return self._tree.sample(count, rng)
+        rows: np.ndarray = np.empty(0, np.int64)
+        while len(rows) < count:
+            drawn: np.ndarray = rng.integers(self.used_rows, size=2 * count)
+            rows = np.concatenate([rows, drawn[self.arrays["is_step"][drawn]]])
+        return rows[:count]
 
     def newest(self) -> Windows:
         """The last rollout, as one window for each environment."""
         lengths = self.written - self._written_before
         windows = self.windows(
-            self._rows(self._written_before, np.arange(self.envs)), lengths.max()
+            self._rows(self._written_before, np.arange(self.envs)), int(lengths.max())
         )
         within = np.arange(len(windows.rows))[:, None] < lengths
         return windows._replace(is_step=windows.is_step & within)

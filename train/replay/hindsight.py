@@ -12,6 +12,8 @@ from .buffer import Replay, Windows
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 FURTHEST_GOAL = 100  # steps ahead
+CANDIDATES = 8  # for each window
+IDLE_WEIGHT = 0.05  # of a step after which the achieved goal stays as it is
 Rule = Callable[[np.ndarray, np.ndarray], np.ndarray]  # achieved and desired `[B, size]` to `[B]`
 
 
@@ -54,6 +56,22 @@ class Hindsight:
         mean[self._desired], std[self._desired] = mean[achieved] + gap / 2, np.sqrt(variance)
         return mean, std
 
+    def sample(self, replay: Replay, count: int, length: int, rng: np.random.Generator) -> Windows:
+        """Relabelled windows, mostly of steps after which the achieved goal changed.
+
+        Early on a robot rarely touches its object. Relabelled, all other steps are at their goal
+        whatever the action, and teach nothing.
+        """
+        starts = replay.draw(CANDIDATES * count, rng)
+        now, later = (
+            self._achieved_at(replay, rows)
+            for rows in (starts, self._goal_rows(replay, starts, 1, rng)[0])
+        )
+        gaps = np.abs(self._goals.reward(now, later) - self._goals.reward(later, later))
+        weights = np.clip(gaps / (gaps.mean(dtype=float) or 1), IDLE_WEIGHT, 1, dtype=float)
+        starts = rng.choice(starts, count, p=weights / weights.sum())
+        return self.relabel(replay, replay.windows(starts, length), rng)
+
     def relabel(self, replay: Replay, windows: Windows, rng: np.random.Generator) -> Windows:
         """Each episode in a window gets one goal that it went on to achieve.
 
@@ -61,8 +79,7 @@ class Hindsight:
         only by its goal's part, so a cost of the action stays.
         """
         rows = windows.observations.numpy(force=True).copy()
-        goals = replay.observations(self._goal_rows(replay, windows, rng))
-        new = goals[..., self._achieved].numpy(force=True)
+        new = self._achieved_at(replay, self._goal_rows(replay, windows.rows[0], len(rows), rng))
         old, achieved = rows[..., self._desired[0]], np.roll(rows[..., self._achieved], -1, 0)
         before, after, best = (
             self._each(self._goals.reward, *pair)
@@ -89,10 +106,14 @@ class Hindsight:
             terminated=np.where(chosen, terminated, windows.terminated),
         )
 
-    def _goal_rows(self, replay: Replay, windows: Windows, rng: np.random.Generator) -> np.ndarray:
-        """For each row, a later one of its episode. It is the same for all rows of an episode."""
-        length = len(windows.rows)
-        rows = replay.rows_from(windows.rows[0], length + FURTHEST_GOAL)
+    def _achieved_at(self, replay: Replay, rows: np.ndarray) -> np.ndarray:
+        return replay.observations(rows)[..., self._achieved].numpy(force=True)
+
+    def _goal_rows(
+        self, replay: Replay, starts: np.ndarray, length: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """For each row of these windows, a later one of its episode. An episode has one for all."""
+        rows = replay.rows_from(starts, length + FURTHEST_GOAL)
         times = np.arange(len(rows))[:, None]
         is_step = replay.arrays["is_step"][rows]
         ends = np.minimum.accumulate(np.where(is_step, times[-1], times)[::-1])[::-1][:length]

@@ -53,6 +53,11 @@ class Statistics:
         """The root mean square."""
         return math.hypot(*self.rewards.mean, *self.rewards.std)
 
+    @property
+    def reward_range(self) -> tuple[float, float]:
+        """Without outliers."""
+        return self.rewards.low.item(), self.rewards.high.item()
+
     def reward_scale(self, value_scale: float, gamma: float) -> float:
         """The factor that brings a typical reward, summed over the horizon, to `value_scale`."""
         if not (value_scale and self.typical_reward):
@@ -64,7 +69,7 @@ class Statistics:
         """The size to which rewards are clipped. It never touches one that is not an outlier."""
         if not value_scale:
             return math.inf
-        ordinary = max(-self.rewards.low.item(), self.rewards.high.item())
+        ordinary = max(map(abs, self.reward_range))
         return MOST_REWARD * max(ordinary, value_scale / self.reward_scale(value_scale, gamma))
 
     def state(self) -> dict[str, np.ndarray]:
