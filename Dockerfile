@@ -1,5 +1,5 @@
-# The serving image: no torch, no simulator, no compiler. BASE needs Python 3.11+ with venv.
-ARG BASE=python:3.12-slim
+# The serving image: no torch, no simulator, no compiler. BASE needs Python 3.14 with venv.
+ARG BASE=python:3.14-slim
 
 FROM ${BASE} AS build
 COPY . /source

@@ -25,11 +25,11 @@ format: .venv/installed
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
-# An old generator, because code from a new one imports only on the newest protobuf.
+# The generated code needs a protobuf and a grpcio at least as new as this generator's.
 # Open Inference becomes a descriptor set, which stays out of the default descriptor pool.
 protos:
 	$(PYTHON) -m venv .protoc
-	.protoc/bin/pip install --quiet grpcio-tools==1.71.0
+	.protoc/bin/pip install --quiet grpcio-tools==1.86.1
 	.protoc/bin/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. \
 		--grpc_python_out=. bdq/protos/policy.proto
 	.protoc/bin/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. \

@@ -184,7 +184,7 @@ def row_indices(rows: Any, count: int) -> np.ndarray:
     """The rows that `reset` was given, as indices into a batch of `count`."""
     try:
         return np.arange(count)[np.atleast_1d(rows).tolist()].ravel()
-    except (IndexError, ValueError):
+    except IndexError, ValueError:
         raise InputError(f"the rows to reset do not fit a batch of {count}") from None
 
 
@@ -211,7 +211,7 @@ def _feedback(reward: Any, terminated: Any, rows: int) -> Feedback:
 def _each_row(name: str, given: Any, rows: int) -> np.ndarray:
     try:
         values = np.asarray(given, "<f8")
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"`{name}` must be a number, not {given!r:.100}") from None
     if values.size != rows:
         raise InputError(f"`{name}` has {values.size} values for {rows} observations")

@@ -267,5 +267,5 @@ def _is_stacked(tree: Any, values: Any) -> bool:
     return (
         isinstance(values, tuple)
         and len(values) == len(tree)
-        and all(map(_is_stacked, tree, values))
+        and all(map(_is_stacked, tree, values, strict=True))
     )

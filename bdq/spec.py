@@ -142,7 +142,7 @@ class Spec:
         """Whether this policy can stand in for the one that gave a client `contract`."""
         return contract in self.known_contracts or not differences(contract, self._terms)
 
-    def conflicts(self, other: "Spec") -> list[str]:
+    def conflicts(self, other: Spec) -> list[str]:
         """The terms that keep one of two policies from standing in for the other."""
         # Version 1 did not record wrappers. A wrapped policy must not replace a bare one unnoticed.
         ours, theirs = (replace(spec, wrappers=spec.wrappers or ()) for spec in (self, other))
@@ -235,7 +235,7 @@ class Spec:
         """Why one flat observation has no action, or None if nothing is wrong with it."""
         values = observation.ravel()
         if (bad := np.flatnonzero(~np.isfinite(values))).size:
-            label = self.observation_label(bad[0])
+            label = self.observation_label(int(bad[0]))
             return f"{label} is not finite ({values[bad[0]]} as float32)"
         for leaf, span in zip(self.observation.fields, self.observation.slices, strict=True):
             for index, (low, high) in enumerate(zip(leaf.low, leaf.high, strict=True), span.start):
@@ -274,7 +274,7 @@ class Spec:
         return {"format_version": 1, **values}
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> "Spec":
+    def from_dict(cls, stored: dict[str, Any]) -> Spec:
         values: dict[str, Any] = {"wrappers": None, **stored}
         if (version := values.pop("format_version")) > FORMAT_VERSION:
             raise ModelError(

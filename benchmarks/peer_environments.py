@@ -6,6 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 FOLDER = Path(__file__).parent / "peers"  # code that runs inside those environments
+ENVPOOL = "envpool==1.2.7"
 
 
 def as_ours(*packages: str) -> list[str]:
@@ -18,10 +19,10 @@ def requirements(name: str) -> list[str]:
         "triton": ["nvidia-pytriton==0.7.0", *as_ours("onnxruntime")],
         "mlserver": ["mlserver==1.7.1", *as_ours("onnxruntime")],
         "sb3": ["stable-baselines3", "sbx-rl", "shimmy", "dm_control", *simulator],
-        "ppo": ["stable-baselines3", *as_ours("envpool"), *simulator],
+        "ppo": ["stable-baselines3", ENVPOOL, *simulator],
         # Gymnasium-Robotics fails on recent MuJoCo, so bdq itself runs in this environment too.
         "fetch": [
-            *("gymnasium-robotics==1.4.2", "mujoco==3.3.7", "sb3-contrib", *as_ours("torch")),
+            *("gymnasium-robotics==1.4.2", "mujoco==3.8.0", "sb3-contrib", *as_ours("torch")),
             *("--editable", f"{FOLDER.parents[1]}[train]"),
         ],
         "d3rlpy": ["d3rlpy==2.8.1", *as_ours("torch")],

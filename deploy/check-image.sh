@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # Builds the serving image with buildah, runs its entry point and health check as its own user,
 # and drives a simulator against it. Needs root, buildah and debootstrap, and no registry.
+# The base is Debian with a copy of the Python behind .venv, which must be a standalone build.
 #   deploy/check-image.sh POLICY.onnx ENV
 set -euo pipefail
 policy=$(realpath "$1") env=$2
 cd "$(dirname "$0")/.."
-bdq=.venv/bin/bdq base=localhost/bdq-base:bookworm image=localhost/bdq
+bdq=.venv/bin/bdq base=localhost/bdq-base:3.14 image=localhost/bdq
 export BUILDAH_ISOLATION=chroot
 work=$(mktemp -d)
 container="" runner=""
@@ -21,7 +22,10 @@ stop_server() { kill -TERM "$(server_pid)"; }
 image_config() { buildah inspect --type image --format "{{range .Docker.Config.$1}}{{.}} {{end}}" $image; }
 
 if ! buildah inspect --type image $base >/dev/null 2>&1; then
-  debootstrap --variant=minbase --include=python3,python3-venv,ca-certificates bookworm "$work/root" >/dev/null
+  python=$(.venv/bin/python -c 'import sys; print(sys.base_prefix)')
+  if [ "$python" = /usr ]; then echo "make .venv from a standalone Python, such as uv's" >&2; exit 1; fi
+  debootstrap --variant=minbase --include=ca-certificates bookworm "$work/root" >/dev/null
+  cp -a "$python/." "$work/root/usr/local"
   rm -rf "$work"/root/var/cache/apt/archives/*.deb "$work"/root/var/lib/apt/lists/*
   scratch=$(buildah from scratch)
   buildah add --quiet "$scratch" "$work/root" /

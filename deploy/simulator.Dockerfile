@@ -1,5 +1,5 @@
 # An example simulator: MuJoCo, the bdq client and a paced controller.
-ARG BASE=python:3.12-slim
+ARG BASE=python:3.14-slim
 
 FROM ${BASE}
 COPY . /source

@@ -24,12 +24,13 @@ def check_parity(snapshot: Snapshot, model: Model) -> None:
     )
     # A batch as long as an action is where a broadcast over the wrong axis would hide.
     for size in {1, 33, snapshot.spec.action.size, len(actions)}:
-        rows = np.arange(size) % len(actions)
+        rows: np.ndarray = np.arange(size) % len(actions)
         try:
             given = model.infer(*snapshot.samples(rows))[0][0]
         except InputError as error:
             raise ModelError(f"the exported graph refuses what the run saw: {error}") from None
-        wrong = (np.abs(given - actions[rows]) > tolerance) & (margins[rows] > NEAR_TIE)
+        errors: np.ndarray = np.abs(given - actions[rows])
+        wrong = (errors > tolerance) & (margins[rows] > NEAR_TIE)
         if wrong.any():
             raise ModelError(
                 f"the exported graph disagrees with the policy on {wrong.any(1).sum()} of "

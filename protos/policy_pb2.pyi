@@ -2,7 +2,8 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -44,7 +45,7 @@ class ActRequest(_message.Message):
     continues: _containers.RepeatedScalarFieldContainer[bool]
     reward: _containers.RepeatedScalarFieldContainer[float]
     terminated: _containers.RepeatedScalarFieldContainer[bool]
-    def __init__(self, sequence: _Optional[int] = ..., model: _Optional[str] = ..., observation: _Optional[_Iterable[float]] = ..., raw_observation: _Optional[bytes] = ..., batch: _Optional[int] = ..., mask: _Optional[_Iterable[bool]] = ..., raw_mask: _Optional[bytes] = ..., contract: _Optional[str] = ..., digest: _Optional[str] = ..., identify: bool = ..., named_observation: _Optional[_Iterable[_Union[NamedValues, _Mapping]]] = ..., state: _Optional[_Iterable[float]] = ..., raw_state: _Optional[bytes] = ..., episode_start: bool = ..., client: _Optional[str] = ..., continues: _Optional[_Iterable[bool]] = ..., reward: _Optional[_Iterable[float]] = ..., terminated: _Optional[_Iterable[bool]] = ...) -> None: ...
+    def __init__(self, sequence: _Optional[int] = ..., model: _Optional[str] = ..., observation: _Optional[_Iterable[float]] = ..., raw_observation: _Optional[bytes] = ..., batch: _Optional[int] = ..., mask: _Optional[_Iterable[bool]] = ..., raw_mask: _Optional[bytes] = ..., contract: _Optional[str] = ..., digest: _Optional[str] = ..., identify: _Optional[bool] = ..., named_observation: _Optional[_Iterable[_Union[NamedValues, _Mapping]]] = ..., state: _Optional[_Iterable[float]] = ..., raw_state: _Optional[bytes] = ..., episode_start: _Optional[bool] = ..., client: _Optional[str] = ..., continues: _Optional[_Iterable[bool]] = ..., reward: _Optional[_Iterable[float]] = ..., terminated: _Optional[_Iterable[bool]] = ...) -> None: ...
 
 class NamedValues(_message.Message):
     __slots__ = ("name", "values")

@@ -5,7 +5,7 @@ import warnings
 
 from bdq.protos import policy_pb2 as bdq_dot_protos_dot_policy__pb2
 
-GRPC_GENERATED_VERSION = '1.71.0'
+GRPC_GENERATED_VERSION = '1.86.1'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -18,14 +18,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + f' but the generated code in bdq/protos/policy_pb2_grpc.py depends on'
+        + ' but the generated code in bdq/protos/policy_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class PolicyStub(object):
+class PolicyStub:
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -51,7 +51,7 @@ class PolicyStub(object):
                 _registered_method=True)
 
 
-class PolicyServicer(object):
+class PolicyServicer:
     """Missing associated documentation comment in .proto file."""
 
     def Act(self, request, context):
@@ -102,7 +102,7 @@ def add_PolicyServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Policy(object):
+class Policy:
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod

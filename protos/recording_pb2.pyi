@@ -1,7 +1,8 @@
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar, Iterable as _Iterable, Optional as _Optional
+from collections.abc import Iterable as _Iterable
+from typing import ClassVar as _ClassVar, Optional as _Optional
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -33,7 +34,7 @@ class Step(_message.Message):
     mask: _containers.RepeatedScalarFieldContainer[bool]
     state: _containers.RepeatedScalarFieldContainer[float]
     action: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, client: _Optional[str] = ..., step: _Optional[int] = ..., rows: _Optional[int] = ..., digest: _Optional[str] = ..., episode_start: bool = ..., continues: _Optional[_Iterable[bool]] = ..., reward: _Optional[_Iterable[float]] = ..., terminated: _Optional[_Iterable[bool]] = ..., observation: _Optional[_Iterable[float]] = ..., image: _Optional[bytes] = ..., mask: _Optional[_Iterable[bool]] = ..., state: _Optional[_Iterable[float]] = ..., action: _Optional[_Iterable[float]] = ...) -> None: ...
+    def __init__(self, client: _Optional[str] = ..., step: _Optional[int] = ..., rows: _Optional[int] = ..., digest: _Optional[str] = ..., episode_start: _Optional[bool] = ..., continues: _Optional[_Iterable[bool]] = ..., reward: _Optional[_Iterable[float]] = ..., terminated: _Optional[_Iterable[bool]] = ..., observation: _Optional[_Iterable[float]] = ..., image: _Optional[bytes] = ..., mask: _Optional[_Iterable[bool]] = ..., state: _Optional[_Iterable[float]] = ..., action: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class StepColumns(_message.Message):
     __slots__ = ("client", "step", "rows", "digest", "episode_start", "continues", "reward", "terminated", "observation", "image", "mask", "state", "action")

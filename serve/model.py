@@ -31,7 +31,7 @@ Inputs = tuple[np.ndarray, np.ndarray | None, np.ndarray | None]  # observations
 Inference = tuple[list[np.ndarray], list[int], list[str]]
 
 
-def load(path: str | os.PathLike[str]) -> "Model":
+def load(path: str | os.PathLike[str]) -> Model:
     """Load an exported policy. A damaged file, or one that fails its self-test, is refused."""
     try:
         if Path(path).stat().st_size > MAX_FILE_BYTES:

@@ -15,7 +15,7 @@ class Means:
             self.totals[name] += value * count
             self.counts[name] += count
 
-    def merge(self, other: "Means") -> None:
+    def merge(self, other: Means) -> None:
         for name, total in other.totals.items():
             self.totals[name] += total
             self.counts[name] += other.counts[name]

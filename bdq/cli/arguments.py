@@ -31,7 +31,7 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {message}\n")
 
 
-def add_settings(parser: Parser, settings: type["Settings"], skip: Collection[str] = ()) -> None:
+def add_settings(parser: Parser, settings: type[Settings], skip: Collection[str] = ()) -> None:
     """A flag for each setting. The settings themselves check and convert the values."""
     for name, field in settings.model_fields.items():
         if name in skip:
@@ -52,7 +52,7 @@ def add_settings(parser: Parser, settings: type["Settings"], skip: Collection[st
         parser.add_argument(flag, default=argparse.SUPPRESS, help=text, **options)
 
 
-def given_settings(arguments: argparse.Namespace, settings: type["Settings"]) -> dict[str, Any]:
+def given_settings(arguments: argparse.Namespace, settings: type[Settings]) -> dict[str, Any]:
     """Only the settings that were on the command line."""
     given = {}
     for name, value in vars(arguments).items():

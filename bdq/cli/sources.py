@@ -37,7 +37,7 @@ def open_source(arguments: Namespace) -> Actor:
     return bdq.load(source)
 
 
-def run_folder(arguments: Namespace) -> "Run | None":
+def run_folder(arguments: Namespace) -> Run | None:
     if not Path(arguments.source).is_dir():
         return None
     with needs_extra("train"):

@@ -70,7 +70,7 @@ class Robots(VecEnv):
         else:
             steps = [env.step(target) for env, target in zip(self.envs, targets, strict=True)]
             observations, rewards, terminated, truncated, _ = zip(*steps, strict=True)
-            rows = np.array(list(map(self.rows, observations, self.actions)))
+            rows = np.array(list(map(self.rows, observations, self.actions, strict=False)))
         done, infos = np.logical_or(terminated, truncated), [{} for _ in range(ENVS)]
         if done.any():
             for index in (ended := np.flatnonzero(done)):

@@ -40,7 +40,7 @@ def connect(
     ca: File | None = None,
     cert: File | None = None,
     key: File | None = None,
-) -> "Client":
+) -> Client:
     """Connect to `bdq serve`.
 
     Args:
@@ -234,7 +234,7 @@ class Client(Actor):
         raise UnavailableError(f"the reply from {self.address} {fault}")
 
 
-def _keep_alive(transport: Transport, lock: "threading.RLock", stop: SimpleQueue[None]) -> None:
+def _keep_alive(transport: Transport, lock: threading.RLock, stop: SimpleQueue[None]) -> None:
     """Answer pings during pauses between steps, and close the connection when told to stop."""
     while True:
         try:

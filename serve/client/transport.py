@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic, sleep
-from typing import TypeVar
 
 from google.protobuf.message import DecodeError
 
@@ -23,7 +22,6 @@ IDENTIFY = ActRequest(identify=True).SerializeToString()
 # A larger request is a unary call, which declares its size, so a busy server can refuse it unread.
 MAX_STREAMED_BYTES = 2**20
 RETRY_SECONDS = 0.01  # between attempts to reach a server that is away
-T = TypeVar("T")
 
 
 class Transport:
@@ -71,7 +69,7 @@ class Transport:
         self.grpc.close()
         self.abandon()
 
-    def _retry(self, attempt: Callable[..., T], deadline: float, *arguments: bytes) -> T:
+    def _retry[T](self, attempt: Callable[..., T], deadline: float, *arguments: bytes) -> T:
         """Reconnect until `attempt` succeeds, or raise a TimeoutError with the latest cause."""
         cause = ""
         while monotonic() < deadline:
@@ -121,7 +119,7 @@ class Transport:
             reply = ActReply.FromString(lane.exchange(IDENTIFY, deadline))
         except TimeoutError:
             raise
-        except (OSError, DecodeError):
+        except OSError, DecodeError:
             return False
         if reply.server_id != self._server.server_id:
             return False

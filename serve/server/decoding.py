@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError, Message
@@ -12,10 +12,8 @@ from bdq.errors import InputError, suggestion
 from bdq.layout import Field
 from bdq.spec import Spec
 
-M = TypeVar("M", bound=Message)
 
-
-def parse(kind: type[M], data: bytes) -> M:
+def parse[M: Message](kind: type[M], data: bytes) -> M:
     try:
         return kind.FromString(data)
     except DecodeError:

@@ -68,7 +68,7 @@ class LaneServer:
         except Error as error:
             if not (self._engine.draining or writer.is_closing()):
                 writer.write(frame(self._service.refuse(error, "lane")))
-        except (asyncio.IncompleteReadError, OSError):
+        except asyncio.IncompleteReadError, OSError:
             pass  # the peer hung up
         finally:
             self._active.pop(writer, None)

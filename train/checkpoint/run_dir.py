@@ -54,11 +54,11 @@ class Run:
     def spec(self, which: Which = "best") -> Spec:
         return Spec.from_dict(read_checkpoint(self.policy_file(which))[0]["spec"])
 
-    def snapshot(self, which: Which = "best") -> "Snapshot":
+    def snapshot(self, which: Which = "best") -> Snapshot:
         return self.snapshot_of(self.policy_file(which))
 
     @staticmethod
-    def snapshot_of(file: Path) -> "Snapshot":
+    def snapshot_of(file: Path) -> Snapshot:
         from .snapshot import Snapshot  # torch, which the other methods do not need
 
         return Snapshot.load(file)

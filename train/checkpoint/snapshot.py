@@ -56,7 +56,7 @@ class Snapshot:
         )
 
     @classmethod
-    def load(cls, path: Path) -> "Snapshot":
+    def load(cls, path: Path) -> Snapshot:
         description, parts = read_checkpoint(path, "policy", "samples")
         spec = Spec.from_dict(description["spec"])
         config = Config.parse(description["config"])

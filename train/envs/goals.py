@@ -33,7 +33,7 @@ def goals_of(env: Any, spec: Spec) -> Goals | None:
         return None
     try:
         return Goals(reward, _rule(owner.compute_terminated, desired))
-    except (AttributeError, NotImplementedError):
+    except AttributeError, NotImplementedError:
         return Goals(reward, None)
 
 

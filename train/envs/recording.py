@@ -63,7 +63,7 @@ class DatasetRecorder(gymnasium.Wrapper):
         # Now, and not after all the episodes have been played.
         try:
             minari.dataset.minari_dataset.parse_dataset_id(name)
-        except (TypeError, ValueError):  # the first, for a missing version
+        except TypeError, ValueError:  # the first, for a missing version
             raise ConfigError(f"{name!r} is not a Minari id such as hopper-v0") from None
         if minari.storage.get_dataset_path(name).exists():
             raise ConfigError(f"the dataset {name!r} already exists: choose another version")

@@ -9,7 +9,6 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from bdq.actor import any_true
 from bdq.errors import InputError
 from bdq.spec import MASK_KEY, Spec
 from bdq.train.means import Means
@@ -33,7 +32,7 @@ class Step(NamedTuple):
     valid: np.ndarray
 
 
-def group_of(env: gymnasium.Env | VectorEnv, spec: Spec) -> "Simulators":
+def group_of(env: gymnasium.Env | VectorEnv, spec: Spec) -> Simulators:
     return VectorGroup(env, spec) if isinstance(env, VectorEnv) else EnvGroup([env], spec)
 
 

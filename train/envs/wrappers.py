@@ -62,7 +62,7 @@ def refuse_normalisers(env: Any) -> None:
                 )
 
 
-def unregistered(watch: "Watch", may_make: bool) -> list[str]:
+def unregistered(watch: Watch, may_make: bool) -> list[str]:
     """The changing wrappers, innermost first, except those that a registered task is made of."""
     spec, own = watch.layers[-1].spec, 0
     if watch.changing and isinstance(spec, EnvSpec) and spec.id in gymnasium.registry:

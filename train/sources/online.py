@@ -47,7 +47,7 @@ EVALUATION_WIDTH = 10  # environments side by side in one process
 @contextmanager
 def online_source(
     given: EnvSource | None, config: Config, known: Spec | None = None
-) -> Iterator["OnlineSource"]:
+) -> Iterator[OnlineSource]:
     """`known` is the spec of the run, if it is being resumed."""
     if (source := config.env if given is None else given) is None:
         raise ConfigError("no environment is named: give its id or, from Python, its factory")
@@ -135,7 +135,7 @@ class OnlineSource(Source):
 
     def _evaluator(
         self, learner: Learner, rounds: Rounds, workers: int, stack: ExitStack
-    ) -> tuple[Evaluator, "partial[Cost] | None"]:
+    ) -> tuple[Evaluator, partial[Cost] | None]:
         config, basics = learner.config, (learner, rounds, self.traits.time_limit)
         evaluator: Evaluator
         # Quick episodes stay here, where they repeat exactly on any number of cores.

@@ -116,7 +116,7 @@ class LocalPool:
     def _receive(self, worker: _Worker) -> None:
         try:
             data = worker.process.pipe.recv_bytes()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             self._restart(worker, "a simulator's process died")
             return
         worker.heard_at = monotonic()

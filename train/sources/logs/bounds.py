@@ -37,7 +37,7 @@ def refuse_far_outside(
         slack = MOST_OVERSHOOT * (high - low) + 1e-6 * np.abs(high)
         far = (rows < low - slack) | (rows > high + slack)
     if far.any():
-        row, column = np.argwhere(far)[0]
+        row, column = np.argwhere(far)[0].tolist()
         raise InputError(
             f"{place(row, column)} is {rows[row, column]:g}, far outside its "
             f"declared bounds of {low[column]:g} to {high[column]:g}: check its units"
@@ -50,7 +50,7 @@ def refuse_stray_actions(actions: np.ndarray, place: Callable[[int, int], str]) 
     low, high = np.quantile(sample, [STRAY_SHARE, 1 - STRAY_SHARE], axis=0, method="nearest")
     slack = np.where(high > low, FAR * (high - low), np.inf)
     if (far := (actions < low - slack) | (actions > high + slack)).any():
-        row, column = np.argwhere(far)[0]
+        row, column = np.argwhere(far)[0].tolist()
         raise InputError(
             f"{place(row, column)} is {actions[row, column]:g}, and nearly all others are from "
             f"{low[column]:g} to {high[column]:g}. List it in --bad-values, or give "

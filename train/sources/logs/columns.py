@@ -26,7 +26,7 @@ HOW_TO_FIND_NAMES = ". Remove any rows above the names, and any with another num
 
 
 @contextmanager
-def open_columns(path: Path, config: Config) -> Iterator["Columns"]:
+def open_columns(path: Path, config: Config) -> Iterator[Columns]:
     if path.suffix.lower() in WORKBOOKS:
         raise InputError("it is a workbook: save the sheet as CSV")
     if not path.stat().st_size:

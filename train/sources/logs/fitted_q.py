@@ -98,8 +98,9 @@ class FittedQ:
             starts = self._rng.choice(self._fitted, self._updates * BATCH_SIZE // WINDOW)
             windows = np.minimum(starts + np.arange(WINDOW + 1)[:, None], len(usable) - 1)
             targets, steps = self._targets(windows, usable), np.flatnonzero(usable[windows[:-1]])
-            for places in self._rng.choice(steps, (self._updates, BATCH_SIZE)):
-                rows = windows.ravel()[places]
+            minibatches: np.ndarray = self._rng.choice(steps, (self._updates, BATCH_SIZE))
+            for places in minibatches:
+                rows: np.ndarray = windows.ravel()[places]
                 value, slopes = self._value_and_slopes(rows)
                 q = value + (slopes * (self._terms[rows] - self._means[rows])).sum(1)
                 loss = nn.functional.mse_loss(q, targets[places])
@@ -111,7 +112,7 @@ class FittedQ:
 
         G[t] = r[t] + gamma * (V[t + 1] + lambda * (G[t + 1] - Q[t + 1])), with Q - V = w . f
         """
-        rows = windows.ravel()
+        rows: np.ndarray = windows.ravel()
         value, slopes = self._value_and_slopes(rows)
         values = (value - (slopes * self._means[rows]).sum(1)).numpy().reshape(windows.shape)
         advantages = (slopes * self._terms[rows]).sum(1).numpy().reshape(windows.shape)
