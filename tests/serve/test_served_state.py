@@ -4,6 +4,7 @@ import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import pairwise
 
 import grpc
 import numpy as np
@@ -20,16 +21,18 @@ from helpers import open_channel
 from toys import Toy
 
 LOW, HIGH, NEUTRAL, LIMIT = [-1, 100], [1, 103], [0, 101.5], [0.1, 0.7]
-ROW = [0.5, -0.5, 1, 40]
+ROW, MEASURED = [0.5, -0.5, 1, 40], [True, True, False, True]
 
 
 def state_by_hand(actions, observations, history):
     """The layout that docs/export.md gives, from the start action and all the steps after it."""
     if history == 1:
         return np.float32([actions[-1]])
-    ages = range(1, history)
-    past = [x[max(len(x) - age, 0)] for x in (actions, observations) for age in ages]
-    return np.float32([np.hstack([*past, 1])])
+    past_actions, past = (
+        [x[max(len(x) - age, 0)] for age in range(1, history)] for x in (actions, observations)
+    )
+    changes = [np.where(MEASURED, later - earlier, earlier) for later, earlier in pairwise(past)]
+    return np.float32([np.hstack([*past_actions, past[0], *changes, 1])])
 
 
 @pytest.mark.parametrize(("history", "lane"), [(1, False), (3, True)])
@@ -66,6 +69,7 @@ def test_torch_the_file_and_the_server_agree_and_keep_the_limit_through_any_trou
                         assert client.last.fallback
                         for actor in locals_:
                             actor.state = state_by_hand(actions, observations, history)
+                            assert np.array_equal(actor.state, client.state)
                     server, client.timeout = start(), 30
                 elif event == "reload":
                     server.process.send_signal(signal.SIGHUP)
