@@ -80,11 +80,14 @@ def resolve(
     if (preset := getattr(ALGORITHMS[named.algo], named.preset)) is None:
         raise ConfigError(f"{named.algo} has no published settings, so it has no preset 'paper'")
     short = traits.time_limit and traits.time_limit <= SHORT_EPISODE
+    relabels = "hindsight" not in ignored_by(named.algo) and (
+        named.hindsight or "hindsight" not in explicit
+    )
     episodes = EVALUATION_STEPS // (traits.time_limit or 300)
     values = {
         **(IMAGES if traits.images else {}),
         **(SHORT_EPISODES if short else {}),
-        **(GOALS if traits.goals and "hindsight" not in ignored_by(named.algo) else {}),
+        **(GOALS if traits.goals and relabels else {}),
         **(FEW_JOINTS if traits.joints in FEW else {}),
         **(MANY_JOINTS if traits.joints >= MANY else {}),
         **(FINE_TUNING if named.init else {}),

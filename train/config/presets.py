@@ -71,7 +71,8 @@ IMITATION: dict[str, Any] = {"bins": 15, "hidden": [256, 256], "trace_decay": 0.
 SHORT_EPISODES: dict[str, Any] = {"trace_decay": 0.0}
 
 # For a task with goals. A relabelled goal makes the later actions off-policy, so targets take one
-# step, and short windows give a batch many different goals.
+# step, and short windows give a batch many different goals. The way to a goal matters more than
+# its place.
 GOALS: dict[str, Any] = {
     "hindsight": 0.8,
     "trace_decay": 0.0,

@@ -65,9 +65,9 @@ class Features(nn.Module):
         self.register_buffer("categories", torch.tensor(categories).float(), persistent=False)
         origins = goal_origins(layout) if relative_goal else {}
         self.relative = bool(origins)
-        columns = [origins.get(column, column) for column in range(layout.size)]
+        origin_of = [origins.get(column, column) for column in range(layout.size)]
         is_relative = [column in origins for column in range(layout.size)]
-        self.register_buffer("origins", torch.tensor(columns), persistent=False)
+        self.register_buffer("origins", torch.tensor(origin_of), persistent=False)
         self.register_buffer("is_relative", torch.tensor(is_relative).float(), persistent=False)
 
     def forward(self, observation: Tensor) -> Tensor:

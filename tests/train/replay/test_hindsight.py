@@ -1,9 +1,14 @@
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 
 import bdq
+from bdq.export import export
 from bdq.train import resume
+from bdq.train.agents.base import UpdateContext
+from bdq.train.envs.vector import EnvGroup
+from bdq.train.evaluate import evaluate
 from helpers import quick_train, score
 from toys import UNIT, Copy, Toy
 
@@ -80,6 +85,65 @@ def test_hindsight_is_the_default_and_learns_a_sparse_goal(tmp_path, goal):
     }
     run = quick_train(lambda: Reach(goal=goal, near=0.25), tmp_path, steps_per_update=4, **settings)
     assert score(run, Reach(goal=goal, near=0.25)) > -12  # never reaching it earns -20
+
+
+class Stuck(Reach):
+    """In nine episodes of ten, nothing moves."""
+
+    def reward(self, action):
+        if self.time <= 1:
+            self.free = self.np_random.random() < 0.1
+        return super().reward(action * self.free)
+
+
+def filled_learner(kind, folder, **settings):
+    learners = []
+    settings |= {"warmup": 9999, "steps": 4000, "eval_episodes": 0}
+    quick_train(kind, folder, callback=learners.append, **settings)
+    return learners[0]
+
+
+def test_most_replayed_steps_are_of_the_few_episodes_that_moved(tmp_path):
+    learner, rng = filled_learner(Stuck, tmp_path), np.random.default_rng(0)
+
+    def moving_share(windows):
+        now, after = windows.observations[:, :, :2].numpy()
+        return (now != after).any(1).mean()
+
+    assert moving_share(learner.replay.sample(1000, 1, rng)) < 0.15
+    assert 0.5 < moving_share(learner.agent.hindsight.sample(learner.replay, 1000, 1, rng)) < 0.9
+
+
+@pytest.mark.parametrize(("error", "bound"), [(1e4, 0), (-1e4, -10.1)])
+def test_no_target_is_beyond_what_the_rewards_can_add_up_to(tmp_path, monkeypatch, error, bound):
+    """Rewards are from -1.01 to 0, so with a discount of 0.9 values are from -10.1 to 0."""
+    learner = filled_learner(Reach, tmp_path, gamma=0.9)
+    agent = learner.agent
+    monkeypatch.setattr(agent, "_state_values", lambda x, _: torch.full((len(x), 1), error))
+    windows = agent._sample_windows(learner.replay, 8, learner.rng)
+    batch = agent._with_targets(windows, UpdateContext(0, 0, 0, reward_scale=1))
+    expected = windows.rewards.ravel()[batch.steps] + 0.9 * bound
+    assert batch.targets.numpy()[batch.steps, 0] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "relative"),
+    [({}, True), ({"history": 2}, True), ({"hindsight": 0}, False)],
+)
+def test_the_network_sees_the_way_to_the_goal(tmp_path, settings, relative):
+    run = quick_train(Reach, tmp_path / "run", eval_episodes=0, **settings)
+    features = run.snapshot().policy.features
+    rows = torch.zeros(2, features.shape[0])
+    rows[:, :4] = torch.tensor([[0, 0, 1, -1], [0.5, 0.25, 1.5, -0.75]])
+    here, shifted = features(rows)[:, 2:4]
+    assert here.all()
+    assert torch.equal(here, shifted) == relative
+    assert score(run, Reach()) == served_score(export(run, tmp_path / "policy.onnx"))
+
+
+def served_score(file):
+    policy = bdq.load(file)
+    return evaluate(policy, EnvGroup([Reach()], policy.spec), 10, seed=0).mean_return
 
 
 def test_hindsight_is_refused_where_there_are_no_goals(tmp_path):
