@@ -5,7 +5,7 @@ FROM ${BASE} AS build
 COPY . /source
 RUN python3 -m venv /opt/bdq \
  && /opt/bdq/bin/pip install --no-cache-dir --constraint /source/constraints.txt "/source[serve]" \
- && /opt/bdq/bin/pip uninstall --yes pip setuptools
+ && /opt/bdq/bin/pip uninstall --yes pip
 
 FROM ${BASE}
 COPY --from=build /opt/bdq /opt/bdq
