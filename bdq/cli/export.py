@@ -1,5 +1,6 @@
 import atexit
 import gc
+import sys
 from argparse import Namespace
 
 from bdq.export import export
@@ -18,4 +19,6 @@ def add_arguments(parser: Parser) -> None:
 
 def run(arguments: Namespace, output: Output) -> None:
     atexit.register(gc.freeze)  # or a last collection spends a second on the exporter's objects
+    # The exporter does not need this GPU compiler, which would report the frozen objects as leaks.
+    sys.modules.setdefault("triton", None)  # type: ignore[arg-type]
     output(export(arguments.run, arguments.out, arguments.checkpoint, arguments.wrapped))

@@ -33,7 +33,8 @@ def test_a_run_its_file_and_its_server_give_the_same_returns(tmp_path, run_main)
     run, path = tmp_path / "run é", tmp_path / "new folder" / "hopper.onnx"
     flags = "--steps", "1.5e3", "--hidden", "16", "--bins", "3", "5", "4", "--no-layer-norm"
     assert run_main("train", "Hopper-v5", "--out", run, *flags)[:2] == (0, f"{run}\n")
-    assert run_main("export", run, "--out", path)[:2] == (0, f"{path}\n")
+    exported = bdq_command("export", run, "--out", path)
+    assert (exported.returncode, exported.stdout, exported.stderr) == (0, f"{path}\n", "")
 
     def returns(source, seed="3", episodes="3"):
         flags = "--env", "Hopper-v5", "--episodes", episodes, "--seed", seed, "--json"
