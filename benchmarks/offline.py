@@ -120,11 +120,11 @@ def peer(log: Log, method: str, seed: int, seconds: float, folder: Path) -> tupl
         seed,
         FEWEST_PEER_UPDATES,
         seconds,
-        folder / "policy.pt",
+        folder / "policy.pt2",
     ]
     updates, spent = subprocess.check_output(list(map(str, command))).split()[-2:]
     cost = {"updates": int(updates), "cpu_seconds": round(float(spent), 1)}
-    return TorchFunction(torch.jit.load(folder / "policy.pt"), log), cost
+    return TorchFunction(torch.export.load(folder / "policy.pt2").module(), log), cost
 
 
 def result(name: str, method: str, seed: int) -> dict:

@@ -1,4 +1,4 @@
-"""d3rlpy's IQL or TD3+BC at its defaults: LOG.npz ALGO SEED UPDATES SECONDS POLICY.pt.
+"""d3rlpy's IQL or TD3+BC at its defaults: LOG.npz ALGO SEED UPDATES SECONDS POLICY.pt2.
 
 It trains for at least that many updates and CPU seconds, and prints how many of each it took.
 """
@@ -44,5 +44,27 @@ for epoch, _ in epochs:
     updates, seconds = epoch * EPOCH, time.process_time() - start
     if updates >= int(fewest_updates) and seconds >= float(fewest_seconds):
         break
-learner.save_policy(policy)
+
+
+class Greedy(torch.nn.Module):
+    """In place of `save_policy`, which needs the TorchScript that torch has dropped."""
+
+    def __init__(self):
+        super().__init__()
+        self.policy = learner.impl.policy
+
+    def forward(self, observations):
+        actions = learner.impl.predict_best_action(
+            config.observation_scaler.transform(observations)
+        )
+        return config.action_scaler.reverse_transform(actions)
+
+
+rows = arrays["observations"][:8]
+expected = learner.predict(rows)
+program = torch.export.export(
+    Greedy(), (torch.tensor(rows),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},)
+)
+np.testing.assert_allclose(program.module()(torch.tensor(rows)).detach(), expected, atol=1e-5)
+torch.export.save(program, policy)
 print(updates, seconds)
