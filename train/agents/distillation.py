@@ -1,7 +1,10 @@
 """Starting from a policy whose weights cannot be copied, by imitating its actions."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from bdq.errors import ConfigError
 from bdq.train.networks.base import QFunction
@@ -12,7 +15,7 @@ from .optimizer import Optimizer
 from .returns import imitation_loss
 from .schedules import linear_schedule
 
-PASSES = 30  # over the teacher's observations, within these limits
+PASSES = 30  # over the rows, within these limits
 FEWEST_UPDATES, MOST_UPDATES = 100, 3_000
 BATCH_SIZE = 256
 LEARNING_RATE = 5e-3, 1e-4
@@ -33,14 +36,28 @@ def distil(
         raise ConfigError("to go on from a policy that was learned from a log, use the algo bdq")
     student.features.load_state_dict(teacher.features.state_dict())
     teacher.to(student.device)
-    optimizer = Optimizer(network, 0)
     temperature = Q_TEMPERATURE if isinstance(network, QFunction) else 1.0
-    updates = min(max(PASSES * len(observations) // BATCH_SIZE, FEWEST_UPDATES), MOST_UPDATES)
-    for update in range(updates):
-        rows = rng.integers(len(observations), size=BATCH_SIZE)
+
+    def loss_on(rows: np.ndarray) -> Tensor:
         inputs, mask = student.tensors(observations[rows], masks[rows] if masks.size else None)
         with torch.no_grad():
             targets = bins.two_hot(teacher.choose(inputs, mask)[0])
         outputs = network(student.features(student.public(inputs))) / temperature
-        loss = imitation_loss(bins.allowed_only(outputs, student.mask_for(inputs, mask)), targets)
-        optimizer.step(loss.mean(), linear_schedule(LEARNING_RATE, update / updates))
+        logits = bins.allowed_only(outputs, student.mask_for(inputs, mask))
+        return imitation_loss(logits, targets).mean()
+
+    minimise(network, loss_on, len(observations), rng)
+
+
+def minimise(
+    network: nn.Module,
+    loss_on: Callable[[np.ndarray], Tensor],
+    rows: int,
+    rng: np.random.Generator,
+) -> None:
+    """Fit `network` on random minibatches of that many rows."""
+    optimizer = Optimizer(network, 0)
+    updates = min(max(PASSES * rows // BATCH_SIZE, FEWEST_UPDATES), MOST_UPDATES)
+    for update in range(updates):
+        loss = loss_on(rng.integers(rows, size=BATCH_SIZE))
+        optimizer.step(loss, linear_schedule(LEARNING_RATE, update / updates))

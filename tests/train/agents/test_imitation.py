@@ -116,6 +116,15 @@ def test_a_log_that_never_tries_the_policys_actions_gives_no_estimate(noisy, tmp
     assert "--delay would be ignored" in capsys.readouterr().err
 
 
+def test_a_policy_between_the_logs_two_habits_gives_no_estimate(noisy, tmp_path, capsys):
+    """Its actions are the log's mean, so only their likelihood can show that they are untried."""
+
+    def either_side(x, rng):
+        return rng.normal([[3.05], [2.6]], 0.1, (2, len(x))) + rng.choice([-1, 1], (2, len(x)))
+
+    assert "as often as its own" in evidence(capsys, noisy[1], table(tmp_path, either_side))
+
+
 def test_a_smoothed_and_limited_policy_still_gives_the_logged_actions(tmp_path):
     def filtered(x, rng):
         commands = [0.0]

@@ -19,6 +19,7 @@ from bdq.train.replay.statistics import RARE_OBSERVATIONS
 from . import read_log
 from .actions import action_error, actions_on, categorical
 from .fitted_q import FittedQ, Steps
+from .likelihood import relative_likelihood
 from .log import Log
 
 MOST_ROWS = 200_000  # a longer log is sampled by episodes
@@ -30,6 +31,7 @@ SHARED_ERROR = 0.5  # of the gain: an allowance for what all fits get wrong alik
 # many standard deviations of all logged actions; and a category that it takes this often there.
 COVERED_DEVIATIONS, COVERED_MARGIN, COVERED_PROBABILITY = 4.0, 0.15, 0.03
 MOST_UNCOVERED_SHARE = 0.25
+LEAST_LIKELIHOOD = 0.75  # of the policy's actions, beside that of the logged ones
 
 
 @dataclass(frozen=True)
@@ -62,13 +64,23 @@ def evaluate_on_log(actor: Actor, config: Config) -> Evidence:
         reason = f"the log has {count} steps with a reward, and an estimate needs {FEWEST_STEPS}"
         return replace(evidence, unsupported=reason)
 
-    steps, gains = _steps(log, actions, config), []
-    for fitted, judged in _halves(log, rng):
+    steps, halves, gains = _steps(log, actions, config), _halves(log, rng), []
+    for fitted, judged in halves:
         with seeded(int(rng.integers(2**31))):
             fit = FittedQ(steps, fitted, rng).on(judged)
         if uncovered := _uncovered(log, fit.offsets, fit.spreads):
             return replace(evidence, unsupported=uncovered)
         gains.append(float(fit.gains.mean()) * whole.mean_length)
+    taken = log.actions.copy()
+    taken[rows] = actions
+    with seeded(int(rng.integers(2**31))):
+        likelihood = relative_likelihood(log, steps.features, taken, halves[0], rng)
+    if likelihood < LEAST_LIKELIHOOD:
+        reason = (
+            f"the logged controller would take the policy's actions only {likelihood:.0%} as often "
+            "as its own, so the log does not show where they lead"
+        )
+        return replace(evidence, unsupported=reason)
     gain = float(np.mean(gains))
     # The fits share their log, so their differences are not taken to average out.
     reach = math.hypot(STUDENT_T * np.std(gains, ddof=1), 2 * whole.return_error)
