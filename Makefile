@@ -13,7 +13,7 @@ test: lint
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy bdq
+	$(BIN)/mypy --num-workers 2 bdq
 	$(BIN)/lint-imports
 
 format: .venv/installed
