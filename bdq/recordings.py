@@ -185,5 +185,7 @@ def _pauses(seconds: np.ndarray, robots: np.ndarray, linked: np.ndarray) -> np.n
     pauses = linked & (seconds > PAUSE_SECONDS)
     for robot in np.unique(robots[pauses]):
         own = slice(*np.searchsorted(robots, [robot, robot + 1]))
-        pauses[own] &= seconds[own] > PAUSE_FACTOR * np.median(seconds[own][linked[own]])
+        steps: np.ndarray = seconds[own][linked[own]]
+        usual = float(np.median(steps))
+        pauses[own] &= seconds[own] > PAUSE_FACTOR * usual
     return pauses

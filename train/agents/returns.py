@@ -31,7 +31,8 @@ def lambda_returns(
     returns = values.copy()
     for t in reversed(range(len(values) - 1)):
         ahead = values[t + 1] + decay * (returns[t + 1] - values[t + 1])
-        returns[t] = np.where(is_step[t], rewards[t] + discounts[t] * ahead, values[t])
+        stepped: np.ndarray = rewards[t] + discounts[t] * ahead
+        returns[t] = np.where(is_step[t], stepped, values[t])
     return returns
 
 
