@@ -54,7 +54,10 @@ def same_arrays(one, other):
 
 
 def score(run, env, episodes=10):
-    actor = run.snapshot().actor()
+    return actor_score(run.snapshot().actor(), env, episodes)
+
+
+def actor_score(actor, env, episodes=10):
     return evaluate(actor, EnvGroup([env], actor.spec), episodes, seed=0).mean_return
 
 

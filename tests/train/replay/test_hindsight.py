@@ -7,9 +7,7 @@ import bdq
 from bdq.export import export
 from bdq.train import resume
 from bdq.train.agents.base import UpdateContext
-from bdq.train.envs.vector import EnvGroup
-from bdq.train.evaluate import evaluate
-from helpers import quick_train, score
+from helpers import actor_score, quick_train, score
 from toys import UNIT, Copy, Toy
 
 
@@ -138,12 +136,8 @@ def test_the_network_sees_the_way_to_the_goal(tmp_path, settings, relative):
     here, shifted = features(rows)[:, 2:4]
     assert here.all()
     assert torch.equal(here, shifted) == relative
-    assert score(run, Reach()) == served_score(export(run, tmp_path / "policy.onnx"))
-
-
-def served_score(file):
-    policy = bdq.load(file)
-    return evaluate(policy, EnvGroup([Reach()], policy.spec), 10, seed=0).mean_return
+    exported = bdq.load(export(run, tmp_path / "policy.onnx"))
+    assert score(run, Reach()) == actor_score(exported, Reach())
 
 
 def test_hindsight_is_refused_where_there_are_no_goals(tmp_path):
