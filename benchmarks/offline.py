@@ -6,7 +6,9 @@ python -m benchmarks.offline --loading    # the time to load tables
 """
 
 import argparse
+import json
 import os
+import shutil
 import subprocess
 import tempfile
 import time
@@ -22,6 +24,7 @@ from torch import nn
 
 from bdq.actor import Actor
 from bdq.train import train
+from bdq.train.checkpoint.run_dir import Run
 from bdq.train.config import Config, resolve
 from bdq.train.envs.vector import EnvGroup
 from bdq.train.evaluate import evaluate
@@ -49,7 +52,13 @@ PLANT_TUNINGS = {  # the PI controller's gain, and the noise on its pumps
 }
 PLANT_COLUMNS = {"observations": FourTanks.observation_names, "actions": FourTanks.joint_names}
 PLANT_COLUMNS |= {"reward": "score", "time": "stamp", "episode": "batch"}
-OURS = {"default": {}, "clone": {"algo": "clone"}}
+VARIANTS = {  # of the default. They run only when --methods names them
+    "cooler": {"temperature": 1.5},
+    "shorter": {"trace_decay": 0.8},
+    "cooler-shorter": {"temperature": 1.5, "trace_decay": 0.8},
+    "nearer": {"gamma": 0.97},
+}
+OURS = {"default": {}, "clone": {"algo": "clone"}, **VARIANTS}
 CLONES, PEERS = ["clone", "regression"], ["iql", "td3+bc"]
 # A peer gets this many times the default's CPU time on a log, and at least this many updates.
 PEER_TIME_FACTOR, FEWEST_PEER_UPDATES = 5, 10_000
@@ -82,7 +91,7 @@ class TorchFunction(Actor):
         return actions.clip(*self.spec.action_bounds).astype(np.float32)
 
 
-def regression(log: Log, seed: int) -> Actor:
+def regression(log: Log, seed: int, file: Path) -> None:
     """Cloning that shares no code with ours: least squares on the logged actions."""
     torch.manual_seed(seed)
     states, actions = (torch.tensor(x[log.acted]) for x in (log.observations, log.actions))
@@ -98,14 +107,27 @@ def regression(log: Log, seed: int) -> Actor:
         optimizer.zero_grad()
         nn.functional.mse_loss(network(states[rows]), actions[rows]).backward()
         optimizer.step()
-    return TorchFunction(lambda x: network((x - mean) / std) * scale + centre, log)
+
+    class InUnits(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.network = network
+
+        def forward(self, observations: torch.Tensor) -> torch.Tensor:
+            return self.network((observations - mean) / std) * scale + centre
+
+    rows = ({0: torch.export.Dim.DYNAMIC},)
+    torch.export.save(
+        torch.export.export(InUnits(), (states[:8].clone(),), dynamic_shapes=rows), file
+    )
 
 
-def peer(log: Log, method: str, seed: int, seconds: float, folder: Path) -> tuple[Actor, dict]:
+def peer(log: Log, method: str, seed: int, seconds: float, file: Path) -> dict:
+    """Returns the cost of learning, which leaves out starting the peer."""
     rows = log.acted
     last = ~(log.leads_on & np.append(rows[1:], False))
     np.savez(
-        folder / "log.npz",
+        arrays := file.with_name("log.npz"),
         observations=log.observations[rows],
         actions=log.actions[rows],
         rewards=log.rewards[rows],
@@ -114,17 +136,34 @@ def peer(log: Log, method: str, seed: int, seconds: float, folder: Path) -> tupl
         bounds=log.spec.action_bounds,
     )
     command = [peer_environment("d3rlpy") / "bin/python", FOLDER / "learn_d3rlpy.py"]
-    command += [
-        folder / "log.npz",
-        method,
-        seed,
-        FEWEST_PEER_UPDATES,
-        seconds,
-        folder / "policy.pt2",
-    ]
+    command += [arrays, method, seed, FEWEST_PEER_UPDATES, seconds, file]
     updates, spent = subprocess.check_output(list(map(str, command))).split()[-2:]
-    cost = {"updates": int(updates), "cpu_seconds": round(float(spent), 1)}
-    return TorchFunction(torch.export.load(folder / "policy.pt2").module(), log), cost
+    arrays.unlink()
+    return {"updates": int(updates), "cpu_seconds": round(float(spent), 1)}
+
+
+def learned(name: str, method: str, seed: int) -> tuple[Actor, dict]:
+    """A policy and what it cost. Both are kept, so that a policy can be judged again."""
+    settings, folder = settings_of(name), WORK / "offline" / f"{name} {method} {seed}"
+    run, program, cost_file = folder / "run", folder / "policy.pt2", folder / "cost.json"
+    if not cost_file.exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        start, cost = time.process_time(), {}
+        if method in OURS:
+            train(out=run, seed=seed, threads=1, progress=False, **settings, **OURS[method])
+        elif method == "regression":
+            regression(read_log(resolve(settings)), seed, program)
+        else:
+            seconds = PEER_TIME_FACTOR * result(name, "default", seed)["cpu_seconds"]
+            cost = peer(read_log(resolve(settings)), method, seed, seconds, program)
+        cost = cost or {"cpu_seconds": round(time.process_time() - start, 1)}
+        cost_file.write_text(json.dumps(cost))
+    if method in OURS:
+        actor: Actor = Run(run).snapshot().actor()
+    else:
+        actor = TorchFunction(torch.export.load(program).module(), read_log(resolve(settings)))
+    return actor, json.loads(cost_file.read_text())
 
 
 def result(name: str, method: str, seed: int) -> dict:
@@ -134,19 +173,7 @@ def result(name: str, method: str, seed: int) -> dict:
 
 def measure(name: str, method: str, seed: int) -> dict:
     settings, task = settings_of(name), name.split("-")[0]
-    with tempfile.TemporaryDirectory() as folder:
-        start, cost = time.process_time(), {}
-        if method in OURS:
-            run = train(
-                out=folder, seed=seed, threads=1, progress=False, **settings, **OURS[method]
-            )
-            actor = run.snapshot().actor()
-        elif method == "regression":
-            actor = regression(read_log(resolve(settings)), seed)
-        else:
-            seconds = PEER_TIME_FACTOR * result(name, "default", seed)["cpu_seconds"]
-            actor, cost = peer(read_log(resolve(settings)), method, seed, seconds, Path(folder))
-        cost = cost or {"cpu_seconds": round(time.process_time() - start, 1)}
+    actor, cost = learned(name, method, seed)
     envs = [
         FourTanks() if task == "plant" else gymnasium.make(TASKS[task]) for _ in range(EPISODES)
     ]
@@ -156,6 +183,7 @@ def measure(name: str, method: str, seed: int) -> dict:
     return {
         "return": round(score, 2),
         **cost,
+        "likelihood": round(evidence.relative_likelihood, 2),
         "estimate": interval and [round(x, 2) for x in (evidence.estimated_return, *interval)],
     }
 
@@ -229,10 +257,10 @@ def _report_estimates(task: str, logs: list[dict[str, list]]) -> None:
 
 
 if __name__ == "__main__":
-    methods = [*OURS, "regression", *PEERS]
+    methods = ["default", *CLONES, *PEERS]
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("--logs", nargs="+", choices=LOGS, default=LOGS)
-    parser.add_argument("--methods", nargs="+", choices=methods, default=methods)
+    parser.add_argument("--methods", nargs="+", choices=[*methods, *VARIANTS], default=methods)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--report", action="store_true")
     parser.add_argument("--loading", action="store_true")

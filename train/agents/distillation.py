@@ -1,24 +1,17 @@
 """Starting from a policy whose weights cannot be copied, by imitating its actions."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from bdq.errors import ConfigError
 from bdq.train.networks.base import QFunction
 from bdq.train.networks.imitation import bins_of_network
 from bdq.train.networks.policy import Policy
 
-from .optimizer import Optimizer
 from .returns import imitation_loss
-from .schedules import linear_schedule
+from .supervised import minimise
 
-PASSES = 30  # over the rows, within these limits
-FEWEST_UPDATES, MOST_UPDATES = 100, 3_000
-BATCH_SIZE = 256
-LEARNING_RATE = 5e-3, 1e-4
 # Q-values are read as logits at this temperature, so that advantages start at their usual size.
 Q_TEMPERATURE = 0.1
 
@@ -47,17 +40,3 @@ def distil(
         return imitation_loss(logits, targets).mean()
 
     minimise(network, loss_on, len(observations), rng)
-
-
-def minimise(
-    network: nn.Module,
-    loss_on: Callable[[np.ndarray], Tensor],
-    rows: int,
-    rng: np.random.Generator,
-) -> None:
-    """Fit `network` on random minibatches of that many rows."""
-    optimizer = Optimizer(network, 0)
-    updates = min(max(PASSES * rows // BATCH_SIZE, FEWEST_UPDATES), MOST_UPDATES)
-    for update in range(updates):
-        loss = loss_on(rng.integers(rows, size=BATCH_SIZE))
-        optimizer.step(loss, linear_schedule(LEARNING_RATE, update / updates))

@@ -7,7 +7,7 @@ import bdq
 from bdq.export import export
 from bdq.train import resume
 from bdq.train.agents.base import UpdateContext
-from helpers import actor_score, quick_train, score
+from helpers import needs_a_gpu, actor_score, quick_train, score
 from toys import UNIT, Copy, Toy
 
 
@@ -72,9 +72,11 @@ def test_every_relabelled_step_is_one_that_the_environment_could_have_made(
     assert reached.any(0)[changed].all()
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_a_gpu)])
 @pytest.mark.parametrize("goal", [None, (2.5, -2.5)])
-def test_hindsight_is_the_default_and_learns_a_sparse_goal(tmp_path, goal):
+def test_hindsight_is_the_default_and_learns_a_sparse_goal(tmp_path, goal, device):
     settings = {
+        "device": device,
         "steps": 12_000,
         "gamma": 0.9,
         "hidden": [64, 64],

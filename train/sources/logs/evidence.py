@@ -39,6 +39,7 @@ class Evidence:
     action_error: float
     logged_return: float | None
     episodes: int
+    relative_likelihood: float | None = None  # of the policy's actions, beside the logged ones
     estimated_return: float | None = None
     estimated_return_interval: tuple[float, float] | None = None
     unsupported: str | None = None  # why there is no estimate
@@ -65,22 +66,17 @@ def evaluate_on_log(actor: Actor, config: Config) -> Evidence:
         return replace(evidence, unsupported=reason)
 
     steps, halves, gains = _steps(log, actions, config), _halves(log, rng), []
-    for fitted, judged in halves:
-        with seeded(int(rng.integers(2**31))):
-            fit = FittedQ(steps, fitted, rng).on(judged)
-        if uncovered := _uncovered(log, fit.offsets, fit.spreads):
-            return replace(evidence, unsupported=uncovered)
-        gains.append(float(fit.gains.mean()) * whole.mean_length)
     taken = log.actions.copy()
     taken[rows] = actions
     with seeded(int(rng.integers(2**31))):
         likelihood = relative_likelihood(log, steps.features, taken, halves[0], rng)
-    if likelihood < LEAST_LIKELIHOOD:
-        reason = (
-            f"the logged controller would take the policy's actions only {likelihood:.0%} as often "
-            "as its own, so the log does not show where they lead"
-        )
-        return replace(evidence, unsupported=reason)
+    evidence = replace(evidence, relative_likelihood=likelihood)
+    for fitted, judged in halves:
+        with seeded(int(rng.integers(2**31))):
+            fit = FittedQ(steps, fitted, rng).on(judged)
+        if doubt := _uncovered(log, fit.offsets, fit.spreads) or _unlikely(likelihood):
+            return replace(evidence, unsupported=doubt)
+        gains.append(float(fit.gains.mean()) * whole.mean_length)
     gain = float(np.mean(gains))
     # The fits share their log, so their differences are not taken to average out.
     reach = math.hypot(STUDENT_T * np.std(gains, ddof=1), 2 * whole.return_error)
@@ -128,6 +124,15 @@ def _steps(log: Log, actions: np.ndarray, config: Config) -> Steps:
         torch.from_numpy(differences),
         log.centred_rewards,
         log.terminated,
+    )
+
+
+def _unlikely(likelihood: float) -> str | None:
+    if likelihood >= LEAST_LIKELIHOOD:
+        return None
+    return (
+        f"the logged controller would take the policy's actions only {likelihood:.0%} as often "
+        "as its own, so the log does not show where they lead"
     )
 
 

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from bdq.train.agents.optimizer import Optimizer
 from bdq.train.agents.returns import lambda_returns
 from bdq.train.agents.schedules import linear_schedule
+from bdq.train.agents.supervised import minimise
 from bdq.train.networks.layers import HEAD_GAIN, Linear, stack
 
 GAMMA, TRACE_DECAY = 0.99, 0.8
@@ -79,14 +80,16 @@ class FittedQ:
         features, branches = self._steps.features, self._branches
         std, mean = torch.std_mean(self._terms[self._fitted], 0, correction=0)
         standard, sizes = (self._terms - mean) / (std + 1e-12), [len(mean), branches]
-        network, updates = self._new_network(sum(sizes)), SWEEPS * self._updates // 2
-        optimizer = Optimizer(network, 0)
-        for update, rows in enumerate(self._rng.choice(self._fitted, (updates, BATCH_SIZE))):
+        network = self._new_network(sum(sizes))
+
+        def loss_on(places: np.ndarray) -> Tensor:
+            rows: np.ndarray = self._fitted[places]
             means, spreads = network(features[rows]).split(sizes, 1)
             errors = standard[rows] - means
             deviations = errors[:, :branches].detach().abs()
-            loss = errors.square().mean() + nn.functional.mse_loss(spreads, deviations)
-            optimizer.step(loss, linear_schedule(LEARNING_RATE, update / updates))
+            return errors.square().mean() + nn.functional.mse_loss(spreads, deviations)
+
+        minimise(network, loss_on, len(self._fitted), self._rng, MOST_UPDATES // 2)
         with torch.no_grad():
             means, spreads = network(features).split(sizes, 1)
         return mean + std * means, std[:branches] * spreads

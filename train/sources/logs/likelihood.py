@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bdq.train.agents.distillation import minimise
 from bdq.train.agents.returns import imitation_loss
+from bdq.train.agents.supervised import minimise
 from bdq.train.config import Config
 from bdq.train.config.presets import IMITATION
 from bdq.train.networks.imitation import Interpolated
