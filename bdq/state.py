@@ -81,11 +81,14 @@ class StateRules:
             actions = where(actions == 0, arrays.constant(self._neutral), actions)
         if not self.past_observations:
             return actions
-        measured, end = arrays.constant(self._measured) != 0, self._actions_end + self._values
-        last = state[:, self._actions_end : end]
-        past = concatenate([where(measured, observation - last, last), state[:, end:-1]], 1)
-        unchanged = where(measured, observation - observation, observation)
-        first = concatenate([unchanged] * self.past_observations, 1)
+        end = self._actions_end + self._values
+        last, first = state[:, self._actions_end : end], 0.0
+        newest = observation - last
+        if not self._measured.all():  # a category has no change, and is shown as it was
+            measured = arrays.constant(self._measured) != 0
+            newest = where(measured, newest, last)
+            first = concatenate([where(measured, 0.0, observation)] * self.past_observations, 1)
+        past = concatenate([newest, state[:, end:-1]], 1)
         return concatenate([actions, where(state[:, -1:] == 0, first, past)], 1)
 
     def state_behind(self, observation: np.ndarray, memory: np.ndarray) -> np.ndarray:

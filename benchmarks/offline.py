@@ -245,6 +245,7 @@ def _report_estimates(task: str, logs: list[dict[str, list]]) -> None:
         for runs in logs
         for method in runs.keys() - {"the log"}
         for run in runs[method]
+        if "estimate" in run
     ]
     if len(rows := [(true, log, *estimate) for true, log, estimate in policies if estimate]) > 2:
         true, logged, estimate, low, _ = np.array(rows).T

@@ -20,11 +20,13 @@ from examples.plant.plant import write_log
 from helpers import quick_train
 
 ROOT = Path(__file__).parent.parent
-MANUAL = "training", "environments", "logs", "export", "serving", "reproduction"
+MANUAL = "training", "environments", "logs", "export", "serving", "robots", "reproduction"
 PAGES = ["README.md", *(f"docs/{page}.md" for page in MANUAL)]
 SMALLER = {
     r"--(seconds|steps) \d+": "--steps 1200",
     r"(train --dataset \S+)": r"\1 --steps 5",
+    r"(train --config train.toml)": r"\1 --steps 1200",
+    r"(eval .* --config train.toml)": r"\1 --episodes 1",
     r"steps=[\d_]+": "steps=1200",
     r"--episodes \d+": "--episodes 2",
     r"timeout=[\d.]+": "timeout=10",
@@ -67,6 +69,9 @@ def test_a_pages_snippets_run_in_order(page, hopper, socket_address, tmp_path, m
     shutil.copy(hopper[1], "policy.onnx")
     if "log.csv" in text:
         write_log("log.csv", batches=2)
+    if "quadruped" in text:
+        monkeypatch.syspath_prepend(ROOT / "examples/quadruped")
+        shutil.copy(ROOT / "examples/quadruped/train.toml", ".")
     if "--out runs/hopper " not in text:
         shutil.copytree(hopper[0], "runs/hopper")
     addresses = {"unix:/tmp/policy.sock": socket_address}
