@@ -137,7 +137,8 @@ def _episodes(columns: Columns) -> list[Episode]:
     # Each row of each client is one robot. Sorting puts its steps in order, whoever served them.
     robots = columns["client"] * (columns["row"].max() + 1) + columns["row"]
     order = np.lexsort((columns["step"], robots))
-    order = order[columns["client"][order] > 0]
+    clients: np.ndarray = columns["client"][order]
+    order = order[clients > 0]
     order, certain = _without_retries(order, robots, columns)
     robots = robots[order]
     columns = {name: columns.pop(name)[order] for name in list(columns)}
@@ -172,7 +173,9 @@ def _without_retries(
     """
     same = (np.diff(robots[order]) == 0) & (np.diff(columns["step"][order]) == 0)
     retries, actions = np.flatnonzero(same) + 1, columns["action"]
-    differing = retries[(actions[order[retries]] != actions[order[retries - 1]]).any(axis=1)]
+    again, before = order[retries], order[retries - 1]
+    changed: np.ndarray = actions[again] != actions[before]
+    differing = retries[changed.any(axis=1)]
     first = np.ones(len(order), bool)
     first[retries] = False
     certain = np.ones(first.sum(), bool)

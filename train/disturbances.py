@@ -21,8 +21,8 @@ class Disturbed(Actor):
             raise ConfigError("a delayed action could be one that its step's mask forbids")
         noisy = ~spec.observation.whole
         noisy[spec.mask_columns or slice(0)] = False
-        widths = noisy * np.subtract(spec.seen_high, spec.seen_low) if spec.seen_low else 255
-        self._std = noise * widths
+        widths: np.ndarray = np.subtract(spec.seen_high, spec.seen_low)
+        self._std = noise * (noisy * widths if spec.seen_low else 255)
         self.reset()
 
     @property

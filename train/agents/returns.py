@@ -32,7 +32,8 @@ def lambda_returns(
     for t in reversed(range(len(values) - 1)):
         ahead = values[t + 1] + decay * (returns[t + 1] - values[t + 1])
         stepped: np.ndarray = rewards[t] + discounts[t] * ahead
-        returns[t] = np.where(is_step[t], stepped, values[t])
+        stopped: np.ndarray = np.where(is_step[t], stepped, values[t])
+        returns[t] = stopped
     return returns
 
 

@@ -26,8 +26,9 @@ class ExactRange:
         for field, span, leaf in zip(layout.fields, layout.slices, leaves, strict=True):
             if field.kind == "box" and not np.can_cast(leaf.dtype, np.float32):
                 values = leaf.astype(float).reshape(-1, field.size)
-                self._low[span] = np.fmin(self._low[span], values.min(0))
-                self._high[span] = np.fmax(self._high[span], values.max(0))
+                low, high = self._low[span], self._high[span]
+                np.fmin(low, values.min(0), out=low)
+                np.fmax(high, values.max(0), out=high)
 
     def rounded_away(self) -> np.ndarray:
         """The places of the values that change, but by too little for float32 at their size."""

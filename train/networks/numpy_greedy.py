@@ -47,7 +47,9 @@ class NumpyGreedy:
         rows = rows[:, : len(self._mean)]
         if any_true(~np.isfinite(rows)):
             return None
-        x = np.maximum(np.minimum((rows - self._mean) * self._scale, self._clip), -self._clip)
+        x: np.ndarray = (rows - self._mean) * self._scale
+        np.minimum(x, self._clip, out=x)
+        np.maximum(x, -self._clip, out=x)
         for layer in self._layers:
             x = layer(x)
         scores = (x @ self._weight).reshape(-1, *self._bias.shape) + self._bias

@@ -155,7 +155,8 @@ class Replay:
         rows: np.ndarray = np.empty(0, np.int64)
         while len(rows) < count:
             drawn: np.ndarray = rng.integers(self.used_rows, size=2 * count)
-            rows = np.concatenate([rows, drawn[self.arrays["is_step"][drawn]]])
+            steps: np.ndarray = drawn[self.arrays["is_step"][drawn]]
+            rows = np.concatenate([rows, steps])
         return rows[:count]
 
     def newest(self) -> Windows:

@@ -99,7 +99,9 @@ class Hindsight:
                 chosen &= ~(windows.terminated & steps).any(0)
         terminated = (windows.terminated & ~for_old) | for_new
         for copy in self._desired:
-            rows[..., copy] = np.where(chosen[:, None], new, rows[..., copy])
+            goals: np.ndarray = rows[..., copy]
+            goals[:, chosen] = new[:, chosen]
+            rows[..., copy] = goals
         return windows._replace(
             observations=torch.from_numpy(rows).to(windows.observations.device),
             rewards=np.where(chosen, windows.rewards + (after - before), windows.rewards),

@@ -105,7 +105,8 @@ def _bad_readings(column: np.ndarray, config: Config) -> np.ndarray:
 def _in_order(rows: np.ndarray, times: np.ndarray | None, labels: np.ndarray | None) -> np.ndarray:
     """Put right a table whose episodes alternate row by row, or whose newest row comes first."""
     if labels is not None and np.count_nonzero(np.diff(labels[rows])) > len(rows) / 2:
-        rows = rows[np.argsort(labels[rows], kind="stable")]
+        by_episode = labels[rows].argsort(kind="stable")
+        rows = rows[by_episode]
     if times is not None and np.count_nonzero(np.diff(times[rows]) < 0) > 0.75 * len(rows):
         rows = rows[::-1]
     return rows
