@@ -123,6 +123,14 @@ class Layout:
         """The nesting of the space, with a field's number at each leaf."""
         return _nest(list(enumerate(field.path for field in self.fields)))
 
+    @cached_property
+    def _shapes(self) -> list[tuple[int, ...]]:
+        return [field.shape for field in self.fields]
+
+    @cached_property
+    def _depth(self) -> int:
+        return max(len(field.path) for field in self.fields)
+
     def label(self, index: int) -> str:
         """The name of one value of the flat row, such as `observation['arm'][2]`."""
         field, span = next(
@@ -180,13 +188,19 @@ class Layout:
     def _join(self, leaves: list[Any], batch: tuple[int, ...]) -> np.ndarray:
         if not self.nested:
             return self._convert(self.fields[0], leaves[0], batch).reshape(batch + self.row_shape)
-        return np.concatenate(
-            [
+        if batch or not self._are_plain(leaves):
+            leaves = [
                 self._convert(field, leaf, batch).reshape((*batch, field.size))
                 for field, leaf in zip(self.fields, leaves, strict=True)
-            ],
-            axis=-1,
-        )
+            ]
+        with np.errstate(over="ignore"):
+            return np.concatenate(leaves, axis=-1 if batch else None, dtype=self.row_dtype)
+
+    def _are_plain(self, leaves: list[Any]) -> bool:
+        """Whether all are arrays of their fields' shapes, which one call can convert and join."""
+        return self._shapes == [
+            leaf.shape for leaf in leaves if type(leaf) is np.ndarray and leaf.dtype.kind in "fiub"
+        ]
 
     def _leaves(self, tree: Any, value: Any, path: Path = ()) -> list[Any]:
         if isinstance(tree, int):
@@ -204,6 +218,8 @@ class Layout:
         elif not isinstance(value, tuple | list) or len(value) != len(tree):
             raise InputError(f"{name_of(self.name, path)} must be a tuple of {len(tree)} items")
         keys = tree if isinstance(tree, dict) else range(len(tree))
+        if len(path) + 1 == self._depth:
+            return [value[key] for key in keys]
         return [leaf for key in keys for leaf in self._leaves(tree[key], value[key], (*path, key))]
 
     def _convert(self, field: Field, value: Any, batch: tuple[int, ...]) -> np.ndarray:
