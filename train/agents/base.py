@@ -84,7 +84,7 @@ class Agent(Checkpointed, ABC):
     """
 
     on_policy = False  # whether it learns only from the newest steps, before taking more
-    weighs_rows = False  # whether their weights in the loss depend on their values
+    values_every_row = False  # a row's own value can decide its weight or its target
 
     def __init__(self, policy: Policy, spec: Spec, config: Config) -> None:
         super().__init__()
@@ -158,8 +158,8 @@ class Agent(Checkpointed, ABC):
         config = self.config
         features, masks = self._inputs(windows, context)
         length, count = windows.rows.shape
-        # No return ends at a window's first row, so only the weights need that row's value.
-        skipped = 0 if self.weighs_rows else 1
+        # No return ends at a window's first row, so its value may not be needed.
+        skipped = 0 if self.values_every_row else 1
         chunks = self._chunks(skipped * count, len(features))
         outputs = torch.cat(
             [self._state_values(features[c], None if masks is None else masks[c]) for c in chunks]

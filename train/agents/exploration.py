@@ -6,12 +6,16 @@ import torch
 from bdq.actor import any_true, refuse_nan
 from bdq.spec import Spec
 from bdq.train.config import Config
-from bdq.train.config.algorithms import ALGORITHMS
+from bdq.train.config.algorithms import ADVANTAGES, ALGORITHMS
 from bdq.train.inputs import stored_spec
 from bdq.train.networks.numpy_greedy import NumpyGreedy
 from bdq.train.networks.policy import Policy
+from bdq.train.replay.buffer import Replay
 
+from .boltzmann import gumbel_noise, temperature_for
 from .schedules import fading, linear_schedule
+
+TEMPERATURE_ROWS = 256
 
 
 def scaled_reward(config: Config) -> float:
@@ -38,6 +42,7 @@ class Explorer:
         self.policy, self.spec = policy, stored_spec(spec)
         self._config = config
         self.stand_in: NumpyGreedy | None = None  # if set, it chooses in the policy's place
+        self.temperature = 0.0  # of Boltzmann exploration
         self._low, self._high = (bound.astype(np.float32) for bound in spec.action_bounds)
         # Noise could move an action into a bin that the mask forbids.
         self._noisy = (
@@ -54,7 +59,8 @@ class Explorer:
         )
         self._starts = self._counts.cumsum() - self._counts
         self._pull = None
-        if config.neutral_pull and "neutral_pull" in ALGORITHMS[config.algo].reads:
+        self._reads_advantages = ALGORITHMS[config.algo].reads >= ADVANTAGES
+        if config.neutral_pull and self._reads_advantages:
             self._pull = -config.neutral_pull * scaled_reward(config) * distances_from_neutral(spec)
 
     def figures(self, progress: float, warming_up: bool) -> dict[str, float]:
@@ -64,6 +70,22 @@ class Explorer:
             epsilon = 1.0 if warming_up else linear_schedule(self._config.epsilon, progress)
             figures["epsilon"] = epsilon
         return figures
+
+    @torch.inference_mode()
+    def next_temperature(self, replay: Replay, progress: float, rng: np.random.Generator) -> float:
+        """The one that gives `boltzmann` on some replayed states."""
+        share, policy = linear_schedule(self._config.boltzmann, progress), self.policy
+        if not (share and self._reads_advantages and replay.arrays["is_step"].any()):
+            return 0.0
+        steps = replay.sample(TEMPERATURE_ROWS, 0, rng)
+        rows, (mask,) = steps.observations[0], policy.tensors(steps.masks[0])
+        mask = policy.mask_for(rows, mask if self.spec.masked else None)
+        assert policy.network.grid is not None
+        outputs = policy.network(policy.features(policy.public(rows)))
+        scores = policy.network.grid.allowed_only(outputs, mask).numpy(force=True)
+        if self._pull is not None:
+            scores += fading(progress) * self._pull
+        return temperature_for(scores, share, rng)
 
     def explore(
         self,
@@ -75,6 +97,10 @@ class Explorer:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The actions to execute, and the choices to store for them."""
         bonus = None if self._pull is None else fading(progress) * self._pull
+        if self.temperature:
+            shape = len(observations), len(self._counts), self._counts.max()
+            noise = self.temperature * gumbel_noise(shape, rng)
+            bonus = noise if bonus is None else bonus + noise
         actions, *indices = self.greedy(observations, masks, bonus)
         choices = indices[0] if indices else actions
         if (epsilon := self.figures(progress, warming_up).get("epsilon")) is not None:

@@ -58,7 +58,7 @@ class AdvantageWeighted(Cloning):
     advantages are only noise the weights do not depend on the action, which leaves cloning.
     """
 
-    weighs_rows = True
+    values_every_row = True
 
     def __init__(self, policy: Policy, spec: Spec, config: Config) -> None:
         super().__init__(policy, spec, config)

@@ -19,7 +19,7 @@ from .capture import Captured
 from .exploration import scaled_reward
 from .novelty import flatness, novelty, terminated_share
 from .optimizer import Optimizer
-from .returns import conservative_loss, td_loss, td_priorities
+from .returns import action_gaps, conservative_loss, td_loss, td_priorities
 from .schedules import fading, linear_schedule
 from .weighting import noise_weights
 
@@ -37,7 +37,8 @@ class QLearning(Agent):
             self.privileged_target = copy.deepcopy(self.privileged.value).requires_grad_(False)
             trained.append(self.privileged.value)
         self.optimizer = Optimizer(nn.ModuleList(trained), config.max_grad_norm)
-        self.weighs_rows = bool(config.noise_weighting) and isinstance(self.target, BranchingQ)
+        refined = bool(config.noise_weighting or config.advantage_learning)
+        self.values_every_row = refined and isinstance(self.target, BranchingQ)
         # Clipping reads each gradient's norm back, which a graph cannot do.
         capture = self.device.type == "cuda" and not config.max_grad_norm
         self._captured = Captured(self.device) if capture else None
@@ -83,19 +84,28 @@ class QLearning(Agent):
         self, windows: Windows, context: UpdateContext
     ) -> tuple[Batch, Tensor | None]:
         """A round's targets, and any weight of each row in the loss."""
-        if not self.weighs_rows:
+        if not self.values_every_row:
             return self._with_targets(windows, context), None
-        assert isinstance(self.target, BranchingQ)
-        hidden: list[Tensor] = []
-        with self.target.trunk.register_forward_hook(lambda _, __, outputs: hidden.append(outputs)):
+        target, hidden, advantages = self.target, [], []
+        assert isinstance(target, BranchingQ)
+
+        def keep(_: nn.Module, inputs: tuple[Tensor], outputs: tuple[Tensor, Tensor]) -> None:
+            hidden.append(inputs[0])
+            advantages.append(outputs[1])
+
+        with target.heads.register_forward_hook(keep):
             batch = self._with_targets(windows, context)
         errors = (batch.targets - batch.targets.new_tensor(batch.values))[:, 0]
-        steps = torch.from_numpy(batch.steps).to(self.device)
+        steps, weights = torch.from_numpy(batch.steps).to(self.device), torch.ones_like(errors)
         # Where rewards are sparse, the erratic returns are the ones that found them.
-        power = self.config.noise_weighting * (1 - flatness(windows, context.typical_reward))
-        if not power:
-            return batch, torch.ones_like(errors)
-        return batch, noise_weights(torch.cat(hidden), errors, steps, power)
+        if power := self.config.noise_weighting * (1 - flatness(windows, context.typical_reward)):
+            weights = noise_weights(torch.cat(hidden), errors, steps, power)
+        if alpha := self.config.advantage_learning:
+            scores = target.grid.allowed_only(torch.cat(advantages), batch.masks)
+            gaps = action_gaps(scores, batch.choices)
+            kept = gaps if target.branch_loss else gaps.mean(1, keepdim=True)
+            batch = batch._replace(targets=batch.targets - alpha * kept)
+        return batch, weights
 
     def _bonus(
         self, windows: Windows, features: Tensor, context: UpdateContext
@@ -143,7 +153,7 @@ class QLearning(Agent):
         target, public = self.target, self._public(features)
         if self.config.double_q:
             choice = target.greedy(self.online(public), masks)
-            values = target.bootstrap(target.value_at(public, choice))
+            values = target.bootstrap(target.value(target(public), choice))
         else:
             values = target.best_value(public, masks)
         return values + self.privileged_target(features) if self.privileged else values

@@ -7,6 +7,8 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
+from bdq.train.networks.base import chosen
+
 NORMAL_STD_PER_MAD = 1.4826  # MAD is the median absolute deviation
 LEAST_EXPLAINED = 0.15
 MOST_WEIGHT = 20.0  # of a step, beside a typical one: a few lucky steps must not decide a policy
@@ -41,6 +43,15 @@ def value_range(rewards: np.ndarray, gamma: float) -> tuple[float, float]:
     """The least and the most that such rewards can add up to, in an episode of any length."""
     horizon = 1 / max(1 - gamma, 1e-9)
     return horizon * float(rewards.min(initial=0)), horizon * float(rewards.max(initial=0))
+
+
+def action_gaps(values: Tensor, choices: Tensor) -> Tensor:
+    """max_a Q_d(s, a) - Q_d(s, a_d): `[B, N, n]` and `[B, N]` to `[B, N]`.
+
+    Advantage learning (Bellemare and others, 2016) takes a share alpha of this from the target. The
+    best bin keeps its value, and any other settles 1 / (1 - alpha) times as far below it.
+    """
+    return values.amax(2) - chosen(values, choices)
 
 
 def td_loss(values: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:

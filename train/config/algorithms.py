@@ -16,6 +16,7 @@ Q_VALUES = OFF_POLICY | {"double_q", "priority_alpha", "privileged", "novelty"}
 BINNED_Q_VALUES = Q_VALUES | BINS | {"epsilon"}
 LOGS = frozenset({"dataset", "conservatism"})  # the penalty needs a value for each bin
 HEADS = frozenset({"head_hidden", "knots", "scale_trunk_gradient", "branch_loss"})
+ADVANTAGES = frozenset({"boltzmann", "neutral_pull", "noise_weighting", "advantage_learning"})
 CLONING = frozenset({"dataset", "bins", "privileged"})
 
 
@@ -39,7 +40,7 @@ class Algorithm(NamedTuple):
 ALGORITHMS = {
     "bdq": Algorithm(
         "branching:BranchingQ",
-        BINNED_Q_VALUES | LOGS | HEADS | {"neutral_pull", "noise_weighting"},
+        BINNED_Q_VALUES | LOGS | HEADS | ADVANTAGES,
         paper=BRANCHING_PAPER,
     ),
     "idq": Algorithm(

@@ -7,7 +7,16 @@ from typing import Any, NamedTuple
 from bdq.errors import ConfigError
 
 from .algorithms import ALGORITHMS, ignored_by
-from .presets import FEW_JOINTS, FINE_TUNING, GOALS, IMAGES, MANY_JOINTS, OFFLINE, SHORT_EPISODES
+from .presets import (
+    FEW_JOINTS,
+    FINE_TUNING,
+    GOALS,
+    IMAGES,
+    MANY_JOINTS,
+    OFFLINE,
+    SHORT_EPISODES,
+    SOFT_EXPLORATION,
+)
 from .settings import Config
 
 DEFAULT_STEPS = 1_000_000
@@ -16,6 +25,7 @@ DEFAULT_UPDATES = 10_000  # on logged data
 LOG_PASSES, FEWEST_LOG_UPDATES = 40, 2_000
 FEWEST_UPDATES = 4_000  # a step budget too short for this many takes fewer steps for each update
 UPDATES_PER_ROUND = 32
+GOAL_STEPS_PER_UPDATE = 4.0  # a relabelled step teaches something new each time that it is replayed
 # A slow simulator gets as many updates as fit beside its steps, at this generous time for each.
 # On a cluster, the learner shares its machine with Ray's processes.
 UPDATE_SECONDS, CLUSTER_UPDATE_SECONDS = 0.002, 0.004
@@ -39,6 +49,7 @@ WITHOUT_A_SIMULATOR: dict[str, Any] = {
     "rollout": 1,
     "warmup": 0,
     "epsilon": (0.0, 0.0),
+    "boltzmann": (0.0, 0.0),
     "noise": 0.0,
     "novelty": 0.0,
     "neutral_pull": 0.0,
@@ -90,6 +101,7 @@ def resolve(
         **(GOALS if traits.goals and relabels else {}),
         **(FEW_JOINTS if traits.joints in FEW else {}),
         **(MANY_JOINTS if traits.joints >= MANY else {}),
+        **(SOFT_EXPLORATION if traits.joints >= MANY and _may_explore_softly(named) else {}),
         **(FINE_TUNING if named.init else {}),
         "eval_episodes": 5 if traits.step_seconds else min(max(episodes, 5), 50),
         **(OFFLINE if named.dataset and not imitates else {}),
@@ -108,6 +120,12 @@ def resolve(
     return config
 
 
+def _may_explore_softly(named: Config) -> bool:
+    """Not if the user chose another way to explore, or if the algorithm has no such way."""
+    chose = named.model_fields_set & {"epsilon", "noise"} or named.preset == "paper"
+    return not (chose or named.dataset or "boltzmann" in ignored_by(named.algo))
+
+
 def default_algo(chosen: Mapping[str, Any]) -> str:
     """awr for a log, unless a chosen setting, such as `conservatism`, asks for Q-learning."""
     q_learning = (ignored_by("awr") - ignored_by("bdq")) & chosen.keys()
@@ -123,6 +141,8 @@ def _with_budget_and_pace(values: dict[str, Any], traits: Traits) -> dict[str, A
         if traits.imitated_steps:
             passes = LOG_PASSES * traits.imitated_steps // config.batch_size
             steps = min(max(passes, FEWEST_LOG_UPDATES), steps)
+    if config.hindsight and "steps_per_update" not in values:
+        steps_per_update = GOAL_STEPS_PER_UPDATE
     if steps and "steps_per_update" not in values:
         steps_per_update = min(max(steps // FEWEST_UPDATES, 2), steps_per_update)
     if traits.step_seconds and "steps_per_update" not in values:

@@ -72,11 +72,13 @@ SHORT_EPISODES: dict[str, Any] = {"trace_decay": 0.0}
 
 # For a task with goals. A relabelled goal makes the later actions off-policy, so targets take one
 # step, and short windows give a batch many different goals. The way to a goal matters more than
-# its place.
+# its place. The few steps that moved the goal are worth keeping.
 GOALS: dict[str, Any] = {
     "hindsight": 0.8,
     "trace_decay": 0.0,
     "window": 8,
+    "replay_size": 1_000_000,
+    "learning_rate": (1e-3, 1e-4),
     "novelty": 0,
     "constants": {"relative_goal": True},
 }
@@ -86,6 +88,14 @@ FEW_JOINTS: dict[str, Any] = {"epsilon": (0.2, 0.02)}
 
 # A robot with many joints falls before it learns anything if all of them begin by flailing.
 MANY_JOINTS: dict[str, Any] = {"neutral_pull": 1.5}
+
+# With many joints, a random bin in any of them is costly, and each has a small share of the return.
+# These try the promising bins of most joints at once, and average their errors over many updates.
+SOFT_EXPLORATION: dict[str, Any] = {
+    "boltzmann": (0.6, 0.15),
+    "epsilon": (0.02, 0.0),
+    "advantage_learning": 0.9,
+}
 
 # A run that starts from an earlier policy should try that policy as it is.
 FINE_TUNING: dict[str, Any] = {"neutral_pull": 0, "novelty": 0}

@@ -190,6 +190,9 @@ class Config(Settings):
     epsilon: tuple[Share, Share] = (0.1, 0.02)
     """Each branch's probability of a random bin, at the start and at the end of the budget. With
     up to four joints it starts at 0.2."""
+    boltzmann: tuple[Share, Share] = (0.0, 0.0)
+    """Like epsilon, but a better bin is drawn more often: the softmax of the advantages gets the
+    temperature at which a branch leaves its best bin as often as with this epsilon."""
     noise: NonNegativeFloat = 0.0
     """In place of epsilon for continuous values: Gaussian noise, as a share of half the range."""
     novelty: NonNegativeFloat = 1.0
@@ -212,6 +215,9 @@ class Config(Settings):
     """Rewards are scaled so that values come out near this size; 0 leaves them as they are."""
     noise_weighting: Share = 1.0
     """A state counts for less the noisier its returns are; 0 weighs all states alike."""
+    advantage_learning: float = Field(0.0, ge=0, lt=1)
+    """A target keeps this share of its action's advantage. That widens the gaps between bins by
+    1 / (1 - this), and averages the noise in them over more updates."""
     branch_loss: bool = False
     """One error for each branch, in place of one for the branches' mean."""
     double_q: bool = False
@@ -276,7 +282,7 @@ class Config(Settings):
             raise ValueError('each wrapper needs name = "module:Class"')
         return wrappers
 
-    @field_validator("epsilon", "learning_rate", mode="before")
+    @field_validator("epsilon", "boltzmann", "learning_rate", mode="before")
     @classmethod
     def _one_value_is_constant(cls, value: Any) -> Any:
         return (value, value) if isinstance(value, int | float | str) else value

@@ -25,6 +25,7 @@ class RolloutRequest(NamedTuple):
     warming_up: bool
     seed: int
     stand_in: NumpyGreedy | None = None  # for the policy, whose weights then need not be sent
+    temperature: float = 0.0
 
 
 class Collected(NamedTuple):
@@ -69,7 +70,7 @@ class Collector:
         rngs = [np.random.default_rng([request.seed, self._seed + n]) for n in self._batches]
         steps: list[Rollout] = []
         simulators.info_means = Means()
-        self.explorer.stand_in = request.stand_in
+        self.explorer.stand_in, self.explorer.temperature = request.stand_in, request.temperature
         with blamed_on_environment(f"stopped after step {request.step:,}", SimulatorError):
             while len(steps) < request.length and not (steps and interrupted()):
                 observations, masks = simulators.observations, simulators.masks

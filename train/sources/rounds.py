@@ -40,7 +40,10 @@ class Rounds:
         length = int(min(config.rollout, (left + config.envs - 1) / config.envs))
         seed = int(learner.rng.integers(2**63))
         warming_up = step < config.warmup and not config.init
-        request = RolloutRequest(length, step, learner.progress, warming_up, seed)
+        temperature = self._explorer.next_temperature(learner.replay, learner.progress, learner.rng)
+        request = RolloutRequest(
+            length, step, learner.progress, warming_up, seed, None, temperature
+        )
         figures, (rollout, info_means) = self._learn_and_collect(request, interrupted)
         if left < rollout.valid.size:  # so that a step budget is met exactly
             within = rollout.valid.cumsum().reshape(rollout.valid.shape) <= left

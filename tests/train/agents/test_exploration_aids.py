@@ -68,7 +68,7 @@ def test_the_pull_to_neutral_fades_out_and_is_not_in_the_policy(in_numpy, progre
 
 def test_exploration_follows_the_number_of_joints():
     few, some, many = (resolve({}, Traits(joints=count)) for count in (4, 7, 8))
-    assert [config.epsilon[0] for config in (few, some, many)] == [0.2, 0.1, 0.1]
+    assert [config.epsilon[0] for config in (few, some, many)] == [0.2, 0.1, 0.02]
     assert [config.neutral_pull for config in (few, some, many)] == [0, 0, 1.5]
     for chosen in {"init": "earlier"}, {"preset": "paper"}:
         config = resolve(chosen, Traits(joints=12))

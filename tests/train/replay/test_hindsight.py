@@ -7,7 +7,7 @@ import bdq
 from bdq.export import export
 from bdq.train import resume
 from bdq.train.agents.base import UpdateContext
-from helpers import needs_a_gpu, actor_score, quick_train, score
+from helpers import actor_score, needs_a_gpu, quick_train, score
 from toys import UNIT, Copy, Toy
 
 
