@@ -35,7 +35,9 @@ class Benchmark(NamedTuple):
 
 STANDING = Method("bdq", {"steps": 0}, once=True)
 GO1 = {"steps": 4_000_000, "gamma": 0.97, "smoothing": 0.6, "privileged": ["privileged_state"]}
-SHORT = {"steps": 150_000}
+SHORT = {"steps": 300_000}
+HIDDEN = SHORT | {"hide_velocities": True}
+IN_TRAINING = SHORT | {"hide_velocities": "privileged", "privileged": ["velocities"]}
 BENCHMARKS = {
     "quadruped": Benchmark(
         [QUADRUPED],
@@ -59,7 +61,7 @@ BENCHMARKS = {
     "push": Benchmark(
         ["gymnasium_robotics:FetchPush-v4"],
         {
-            "bdq": Method("bdq", {"steps": 1_000_000}, "fetch"),
+            "bdq": Method("bdq", {"steps": 400_000}, "fetch"),
             "tqc": Method("tqc", {"seconds": 20}, "fetch", once=True),
         },
     ),
@@ -67,8 +69,10 @@ BENCHMARKS = {
         ["HalfCheetah-v5", "Hopper-v5"],
         {
             "observed": Method("bdq", SHORT),
-            "history": Method("bdq", SHORT | {"hide_velocities": True, "history": 3}),
-            "hidden": Method("bdq", SHORT | {"hide_velocities": True}),
+            "history": Method("bdq", HIDDEN | {"history": 3}),
+            "shorter": Method("bdq", HIDDEN | {"history": 2}),
+            "privileged": Method("bdq", IN_TRAINING | {"history": 2}),
+            "hidden": Method("bdq", HIDDEN),
         },
     ),
 }
