@@ -34,7 +34,8 @@ class Benchmark(NamedTuple):
 
 
 STANDING = Method("bdq", {"steps": 0}, once=True)
-GO1 = {"steps": 4_000_000, "gamma": 0.97, "smoothing": 0.6, "privileged": ["privileged_state"]}
+GO1 = {"steps": 3_600_000, "gamma": 0.97, "smoothing": 0.6, "privileged": ["privileged_state"]}
+GO1 |= {"bins": 5, "steps_per_update": 32}
 SHORT = {"steps": 300_000}
 HIDDEN = SHORT | {"hide_velocities": True}
 IN_TRAINING = SHORT | {"hide_velocities": "privileged", "privileged": ["velocities"]}
@@ -52,7 +53,7 @@ BENCHMARKS = {
         {
             "standing": STANDING,
             "bdq": Method("bdq", GO1),
-            "ppo": Method("ppo", {"seconds": 1200}, "ppo"),
+            "ppo": Method("ppo", {"seconds": 2400}, "ppo"),
         },
     ),
     "reach": Benchmark(

@@ -89,7 +89,7 @@ class Quadruped(gymnasium.Env):
         self.on_their_way.append(target)
         self.data.ctrl = self.on_their_way.popleft()
         mujoco.mj_step(self.model, self.data, FRAME_SKIP)
-        reward = self.reward(target - self.last_target)
+        reward = self.reward(target)
         self.steps, self.last_target = self.steps + 1, target
         if self.steps % COMMAND_STEPS == 0:
             self.command = self.next_command()
@@ -102,12 +102,12 @@ class Quadruped(gymnasium.Env):
         walks = self.np_random.random() >= STAND_SHARE
         return self.np_random.uniform(*COMMANDS) if walks else np.zeros(3)
 
-    def reward(self, change):
+    def reward(self, target):
         """At most 4 a second, for moving exactly as commanded at no cost."""
         forward, left, turn = self.command.tolist()
         x, y, z = self.velocity.tolist()
         roll, pitch, yaw = self.gyro.tolist()
-        torques = self.data.actuator_force
+        torques, change = self.data.actuator_force, target - self.last_target
         cost = 3 * math.hypot(x - forward, y - left) + 0.5 * abs(yaw - turn)
         cost += z**2 + 0.05 * (roll**2 + pitch**2) + 5 * (1 - self.up[2] ** 2)
         cost += 1e-4 * torques.dot(torques) + 0.1 * change.dot(change)
@@ -118,7 +118,8 @@ class Quadruped(gymnasium.Env):
         ):
             cost += 0.05 * (dx**2 + dy**2) * min(math.exp((FOOT_RADIUS - height) / 0.02), 1)
         if not (forward or left or turn):
-            cost += 0.1 * math.sqrt(self.speeds.dot(self.speeds))
+            # Without the second term, a policy keeps its balance with small, endless corrections.
+            cost += 0.1 * math.sqrt(self.speeds.dot(self.speeds)) + np.abs(target).sum()
         # Never negative, or falling over would be a way to escape the costs.
         return self.dt * max(float(4 - cost), 0.0)
 
