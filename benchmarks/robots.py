@@ -38,7 +38,6 @@ GO1 = {"steps": 3_600_000, "gamma": 0.97, "smoothing": 0.6, "privileged": ["priv
 GO1 |= {"bins": 5, "steps_per_update": 32}
 SHORT = {"steps": 300_000}
 HIDDEN = SHORT | {"hide_velocities": True}
-IN_TRAINING = SHORT | {"hide_velocities": "privileged", "privileged": ["velocities"]}
 BENCHMARKS = {
     "quadruped": Benchmark(
         [QUADRUPED],
@@ -70,9 +69,7 @@ BENCHMARKS = {
         ["HalfCheetah-v5", "Hopper-v5"],
         {
             "observed": Method("bdq", SHORT),
-            "history": Method("bdq", HIDDEN | {"history": 3}),
-            "shorter": Method("bdq", HIDDEN | {"history": 2}),
-            "privileged": Method("bdq", IN_TRAINING | {"history": 2}),
+            "history": Method("bdq", HIDDEN | {"history": 2}),
             "hidden": Method("bdq", HIDDEN),
         },
     ),

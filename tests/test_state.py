@@ -3,6 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
@@ -59,11 +60,13 @@ def test_training_keeps_to_the_limit_and_stores_the_memory_that_the_policy_had(t
     settings = {"max_change": [0.1, 0.7], "smoothing": 0.3, "history": 2, "envs": 2}
     quick_train(make, tmp_path, callback=learners.append, **settings)
     windows = learners[0].replay.sample(200, 1, np.random.default_rng(0))
-    now, after = windows.observations.numpy()  # observation, last action, change
-    assert np.array_equal(after[:, 4:], after[:, :2] - now[:, :2])
-    first = (now[:, 4:] == 0).all(1)
+    now, after = windows.observations.numpy()  # observation, last action, change, last reward
+    assert np.array_equal(after[:, 4:6], after[:, :2] - now[:, :2])
+    assert np.array_equal(after[:, 6], windows.rewards[0])
+    first = (now[:, 4:6] == 0).all(1)
     assert 0.05 < first.mean() < 0.25  # one step in 7
     assert (now[first, 2:4] == [0, 101.5]).all()
+    assert not now[first, 6].any()
 
 
 @pytest.mark.parametrize(
@@ -182,3 +185,15 @@ def test_privileged_keys_explain_the_return_and_stay_out_of_the_file(tmp_path, s
     assert (policy.act({"signs": [-1, 1, 7], "gust": np.nan}) * [-1, 1] > 0).all()
     with pytest.raises(bdq.InputError, match="extra key 'gusts'"):
         policy.act({"signs": [1, 1, 7], "gusts": 0})
+
+
+@pytest.mark.parametrize("algo", ["bdq", "factored-pg", "ddpg"])
+def test_with_a_history_q_learnings_value_reads_the_last_reward_and_no_action_does(tmp_path, algo):
+    learners = []
+    quick_train(Toy, tmp_path, algo=algo, history=2, callback=learners.append)
+    agent, rows = learners[0].agent, torch.zeros(2, 7)
+    rows[1, 6] = 1
+    values = agent._state_values(agent._features(rows), None)
+    assert (values[0] != values[1]).item() == (algo == "bdq")
+    rows[1, 6] = torch.nan
+    assert torch.equal(*agent.policy.choose(rows)[0])

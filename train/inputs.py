@@ -1,6 +1,6 @@
 """What training sees beyond the observation that a controller sends.
 
-A stored row is the observation, then the policy's memory of its state, then the privileged values.
+A stored row is the observation, then the policy's memory of its state, then what only values read.
 The policy's network reads the first two. With them in the row the task has no hidden state, so the
 replay and the agents need to know nothing of filters or histories.
 """
@@ -9,6 +9,18 @@ from dataclasses import replace
 
 from bdq.layout import Field, Layout
 from bdq.spec import Spec
+
+# A reward often shows what a history cannot, such as a speed over the ground.
+LAST_REWARD = Field(("last reward",), "box", (), "float32")
+
+
+def sees_last_reward(spec: Spec) -> bool:
+    return bool(spec.state and spec.state.history > 1)
+
+
+def value_fields(spec: Spec) -> tuple[Field, ...]:
+    """What the state's value may read in training, and the choice of an action never does."""
+    return spec.privileged + (LAST_REWARD,) * sees_last_reward(spec)
 
 
 def simulated_spec(spec: Spec) -> Spec:
@@ -21,7 +33,7 @@ def network_spec(spec: Spec) -> Spec:
 
 
 def stored_spec(spec: Spec) -> Spec:
-    return _with_fields(spec, _memory_fields(spec) + spec.privileged)
+    return _with_fields(spec, _memory_fields(spec) + value_fields(spec))
 
 
 def _with_fields(spec: Spec, more: tuple[Field, ...]) -> Spec:

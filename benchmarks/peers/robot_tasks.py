@@ -5,7 +5,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Dict
+from gymnasium.spaces import Box
 from gymnasium.wrappers import TransformObservation
 
 sys.path.append(str(Path(__file__).parents[2] / "examples/quadruped"))
@@ -28,14 +28,7 @@ def make(task, hide_velocities=False, **env_args):
     if not hide_velocities:
         return env
     size = env.unwrapped.observation_structure["qpos"]  # the positions come first
-    positions = Box(-np.inf, np.inf, (size,), "f8")
-    if hide_velocities != "privileged":
-        return TransformObservation(env, lambda full: full[:size], positions)
-    velocities = Box(-np.inf, np.inf, (env.observation_space.shape[0] - size,), "f8")
-    space = Dict(positions=positions, velocities=velocities)
-    return TransformObservation(
-        env, lambda x: {"positions": x[:size], "velocities": x[size:]}, space
-    )
+    return TransformObservation(env, lambda full: full[:size], Box(-np.inf, np.inf, (size,), "f8"))
 
 
 def go1_pool(count, seed):

@@ -11,7 +11,9 @@ from torch import Tensor, nn
 
 from bdq.spec import Spec
 from bdq.train.config import Config
+from bdq.train.config.algorithms import ignored_by
 from bdq.train.hardware import learning_dtype
+from bdq.train.inputs import sees_last_reward
 from bdq.train.networks.policy import Checkpointed, Policy
 from bdq.train.networks.privileged import PrivilegedValue
 from bdq.train.replay.buffer import Replay, Windows
@@ -94,7 +96,8 @@ class Agent(Checkpointed, ABC):
         self.feature_shape = policy.features.shape
         self.hindsight: Hindsight | None = None
         self.privileged = None
-        if spec.privileged:
+        simulates = not config.dataset and "privileged" not in ignored_by(config.algo)
+        if spec.privileged or (sees_last_reward(spec) and simulates):
             self.privileged = PrivilegedValue(self.feature_shape[0], spec, config).to(self.device)
             self.feature_shape = (self.privileged.width,)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from bdq.errors import InputError
 from bdq.spec import Spec
-from bdq.train.inputs import stored_spec
+from bdq.train.inputs import sees_last_reward, stored_spec
 
 from .vector import Simulators, Step
 
@@ -21,10 +21,11 @@ class Stateful(Simulators):
         super().__init__(stored_spec(spec), inner.count)
         self._inner, self._rules, self._public = inner, spec.state_rules, spec.observation.size
         self._state = np.zeros((self.count, self._rules.size if self._rules else 0), np.float32)
+        self._last_rewards = np.zeros((self.count, int(sees_last_reward(spec))), np.float32)
 
     def reset(self, seed: int) -> None:
         self._inner.reset(seed)
-        self._state = np.zeros_like(self._state)
+        self._state, self._last_rewards[:] = np.zeros_like(self._state), 0
         self._observe()
 
     def restart(self, done: np.ndarray) -> None:
@@ -42,8 +43,10 @@ class Stateful(Simulators):
             actions = rules.command(actions, memory)
             self._state = rules.next_state(self.observations[:, :public], memory, actions)
         step = inner.step(actions, wanted)
+        self._last_rewards[:] = step.rewards[:, None]
         next_rows = self._rows(step.next_observations)
-        self._state = self._state * (step.valid & ~step.done)[:, None]
+        going_on = (step.valid & ~step.done)[:, None]
+        self._state, self._last_rewards = self._state * going_on, self._last_rewards * going_on
         if step.done.any() or not step.valid.all():
             self._observe()
         else:
@@ -60,4 +63,4 @@ class Stateful(Simulators):
         if not (finite := np.isfinite(privileged).all(1)).all():  # the policy checks the others
             raise InputError(self._inner.spec.fault(observations[finite.argmin()], None))
         memory = self._rules.memory(public, self._state) if self._rules else self._state
-        return np.concatenate([public, memory, privileged], 1)
+        return np.concatenate([public, memory, privileged, self._last_rewards], 1)

@@ -17,7 +17,7 @@ from bdq.spec import Spec
 from bdq.state import Arrays
 from bdq.train.config import Config
 from bdq.train.config.algorithms import ALGORITHMS
-from bdq.train.inputs import network_spec
+from bdq.train.inputs import network_spec, value_fields
 
 from .base import Network
 from .features import Features, Pixels, nan_unless, nan_unless_finite
@@ -77,8 +77,8 @@ class Policy(Checkpointed):
         return action, torch.where(marker == 0, choice, -1)
 
     def public(self, inputs: Tensor) -> Tensor:
-        """Stored rows without their privileged values."""
-        if not self.spec.privileged:
+        """Stored rows without what only values read."""
+        if not value_fields(self.spec):
             return inputs
         rules = self.spec.state_rules
         return inputs[:, : self.spec.observation.size + (rules.memory_size if rules else 0)]

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from bdq.layout import Layout
 from bdq.spec import Spec
 from bdq.train.config import Config
+from bdq.train.inputs import value_fields
 
 from .deterministic import Critic
 from .features import Features
@@ -20,7 +21,7 @@ class PrivilegedValue(nn.Module):
 
     def __init__(self, public_features: int, spec: Spec, config: Config) -> None:
         super().__init__()
-        layout = Layout("observation", spec.privileged)
+        layout = Layout("observation", value_fields(spec))
         self.size, self._public_features = layout.size, public_features
         self.features = Features(layout, config.normalize, config.constants.observation_clip)
         self.width = public_features + self.features.shape[0]

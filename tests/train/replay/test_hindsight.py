@@ -58,7 +58,7 @@ def test_every_relabelled_step_is_one_that_the_environment_could_have_made(
     rows, steps = windows.observations.numpy(), windows.is_step[:-1]
     now, after = rows[:-1][steps], rows[1:][steps]
     assert np.array_equal(now[:, 2:4], after[:, 2:4])  # one goal for an episode
-    assert history == 1 or not now[:, -2:].any()  # and the policy's memory shows no change of it
+    assert history == 1 or not now[:, -3:-1].any()  # and the policy's memory shows no change of it
     earned = np.array([env.compute_reward(a[:2], a[2:4], {}) for a in after])
     cost = 0.01 * np.abs(after[:, 0] - now[:, 0]) / 0.3
     assert windows.rewards[:-1][steps] == pytest.approx(earned - cost, abs=1e-5)

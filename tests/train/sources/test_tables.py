@@ -168,5 +168,5 @@ def test_a_log_without_rewards_is_for_cloning_and_leaves_no_folder(tmp_path):
 def test_the_state_follows_the_logged_actions_and_starts_again_after_a_gap(read):
     log = read(CLEAN, history=3, smoothing=0.5, action_bounds=(0, 10))
     past = [3.02, 3.01, 1, -1, 1, -1]  # two actions, and the changes over the last two steps
-    assert log.stored_rows[3] == pytest.approx([3.5, -3.25, *past])
-    assert log.stored_rows[9] == pytest.approx([9.5, -9.25, 3.08, 0, 1, -1, 0, 0])
+    assert log.stored_rows[3] == pytest.approx([3.5, -3.25, *past, 0])
+    assert log.stored_rows[9] == pytest.approx([9.5, -9.25, 3.08, 0, 1, -1, 0, 0, 0])

@@ -111,7 +111,8 @@ def _steps(log: Log, actions: np.ndarray, config: Config) -> Steps:
     layout = network_spec(log.spec).observation
     features = Features(layout, True, config.constants.observation_clip)
     moments = RobustMoments(layout.size, RARE_OBSERVATIONS)
-    moments.add(log.stored_rows)
+    rows = log.stored_rows[:, : layout.size]
+    moments.add(rows)
     features.fit(moments.mean, moments.std)
     logged, (low, high) = log.actions[log.acted], log.spec.action_bounds
     scale = np.maximum(logged.std(0), 1e-3 * (high - low)) + 1e-30
@@ -120,7 +121,7 @@ def _steps(log: Log, actions: np.ndarray, config: Config) -> Steps:
         categorical(log.spec), logged != actions, (logged - actions) / scale
     )
     return Steps(
-        features(torch.from_numpy(log.stored_rows)),
+        features(torch.from_numpy(rows)),
         torch.from_numpy(differences),
         log.centred_rewards,
         log.terminated,

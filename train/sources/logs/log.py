@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from bdq.spec import Spec
+from bdq.train.inputs import sees_last_reward
 
 FEWEST_BLOCKS = 20
 
@@ -94,7 +95,11 @@ class Log:
         if not (rules := self.spec.state_rules):
             return self.observations
         privileged = self.observations[:, self.spec.observation.size :]
-        return np.hstack([self.public, rules.memory(self.public, self.states), privileged])
+        # In the last reward's place: a log's values do not read it, and a log need have none.
+        constant = np.zeros((len(self), int(sees_last_reward(self.spec))), np.float32)
+        return np.hstack(
+            [self.public, rules.memory(self.public, self.states), privileged, constant]
+        )
 
     def blocks(self) -> np.ndarray:
         """`[R]`: numbers from 0 for the episodes, or for parts of them if they are few.
