@@ -40,7 +40,7 @@ SHORT = {"steps": 300_000}
 HIDDEN = SHORT | {"hide_velocities": True}
 BENCHMARKS = {
     "quadruped": Benchmark(
-        [QUADRUPED],
+        ["RestlessQuadruped-v0", QUADRUPED],
         {
             "standing": STANDING,
             "bdq": Method("bdq", EXAMPLE),

@@ -11,7 +11,12 @@ from gymnasium.wrappers import TransformObservation
 sys.path.append(str(Path(__file__).parents[2] / "examples/quadruped"))
 
 QUADRUPED, GO1 = "quadruped:Quadruped-v0", "Go1JoystickFlatTerrain-v1"
-PRIVILEGED = {QUADRUPED: ["velocity", "foot_heights", "dynamics"], GO1: ["privileged_state"]}
+# The example's cost of moving when told to stand also falls on PPO's noise, so this one has none.
+RESTLESS = "RestlessQuadruped-v0"
+gymnasium.register(RESTLESS, "quadruped:Quadruped", max_episode_steps=500, kwargs={"stillness": 0})
+QUADRUPEDS = QUADRUPED, RESTLESS
+PRIVILEGED = {task: ["velocity", "foot_heights", "dynamics"] for task in QUADRUPEDS}
+PRIVILEGED[GO1] = ["privileged_state"]
 # The example is also scored outside what it was trained on, and when it is told to stand.
 CONDITIONS = {
     "heavy": {"payload": 5},
@@ -93,9 +98,9 @@ def play(task, new_policy, episodes, **env_args):
 
 
 def score(task, new_policy, final=True, **env_args):
-    episodes = 50 if task == QUADRUPED or "Fetch" in task else 16
+    episodes = 50 if task in QUADRUPEDS or "Fetch" in task else 16
     figures = play(task, new_policy, episodes, **env_args)
-    if task == QUADRUPED and final:
+    if task in QUADRUPEDS and final:
         for name, changes in CONDITIONS.items():
             figures[name] = play(task, new_policy, episodes, **changes)
     return figures

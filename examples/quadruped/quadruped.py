@@ -28,10 +28,17 @@ class Quadruped(gymnasium.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 50}  # noqa: RUF012
 
     def __init__(
-        self, payload=(-1, 2), friction=(0.5, 1.2), delay=(0, 1), command=None, render_mode=None
+        self,
+        payload=(-1, 2),
+        friction=(0.5, 1.2),
+        delay=(0, 1),
+        command=None,
+        stillness=1.0,
+        render_mode=None,
     ):
         """`payload` (kg), `friction` and `delay` (steps) are each a number, or the range that
-        every episode draws one from. `command` fixes the velocity that is asked for.
+        every episode draws one from. `command` fixes the velocity that is asked for, and
+        `stillness` is the cost of each radian of the targets when that velocity is zero.
         """
         self.model = mujoco.MjModel.from_xml_path(str(Path(__file__).with_name("quadruped.xml")))
         self.data = mujoco.MjData(self.model)
@@ -39,6 +46,7 @@ class Quadruped(gymnasium.Env):
             np.broadcast_to(given, 2) for given in (payload, friction, delay)
         )
         self.fixed_command, self.render_mode, self.renderer = command, render_mode, None
+        self.stillness = stillness
         self.dt = FRAME_SKIP * self.model.opt.timestep
         self.trunk_mass = self.model.body("trunk").mass.item()
 
@@ -118,8 +126,9 @@ class Quadruped(gymnasium.Env):
         ):
             cost += 0.05 * (dx**2 + dy**2) * min(math.exp((FOOT_RADIUS - height) / 0.02), 1)
         if not (forward or left or turn):
-            # Without the second term, a policy keeps its balance with small, endless corrections.
-            cost += 0.1 * math.sqrt(self.speeds.dot(self.speeds)) + np.abs(target).sum()
+            cost += 0.1 * math.sqrt(self.speeds.dot(self.speeds))
+            # Without this, a policy keeps its balance with small, endless corrections.
+            cost += self.stillness * np.abs(target).sum()
         # Never negative, or falling over would be a way to escape the costs.
         return self.dt * max(float(4 - cost), 0.0)
 
