@@ -55,8 +55,10 @@ PLANT_COLUMNS |= {"reward": "score", "time": "stamp", "episode": "batch"}
 VARIANTS = {  # of the default. They run only when --methods names them
     "cooler": {"temperature": 1.5},
     "shorter": {"trace_decay": 0.8},
-    "cooler-shorter": {"temperature": 1.5, "trace_decay": 0.8},
     "nearer": {"gamma": 0.97},
+    "warmer": {"temperature": 10},
+    "longer": {"trace_decay": 1},
+    "further": {"gamma": 0.997},
 }
 OURS = {"default": {}, "clone": {"algo": "clone"}, **VARIANTS}
 CLONES, PEERS = ["clone", "regression"], ["iql", "td3+bc"]
