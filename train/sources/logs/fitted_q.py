@@ -21,7 +21,7 @@ from bdq.train.agents.schedules import linear_schedule
 from bdq.train.agents.supervised import minimise
 from bdq.train.networks.layers import HEAD_GAIN, Linear, stack
 
-GAMMA, TRACE_DECAY = 0.99, 0.4  # a longer trace adds up the errors of the later advantages
+GAMMA, TRACE_DECAY = 0.99, 0.8
 SWEEPS = 40  # each computes targets from the last fit, and then fits them
 PASSES, MOST_UPDATES = 60, 1_600  # over the steps, in all sweeps together
 WINDOW = 32
