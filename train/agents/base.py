@@ -96,8 +96,8 @@ class Agent(Checkpointed, ABC):
         self.feature_shape = policy.features.shape
         self.hindsight: Hindsight | None = None
         self.privileged = None
-        simulates = not config.dataset and "privileged" not in ignored_by(config.algo)
-        if spec.privileged or (sees_last_reward(spec) and simulates):
+        may_read = not config.dataset and "privileged" not in ignored_by(config.algo)
+        if spec.privileged or (sees_last_reward(spec) and may_read):
             self.privileged = PrivilegedValue(self.feature_shape[0], spec, config).to(self.device)
             self.feature_shape = (self.privileged.width,)
 

@@ -25,7 +25,8 @@ class Stateful(Simulators):
 
     def reset(self, seed: int) -> None:
         self._inner.reset(seed)
-        self._state, self._last_rewards[:] = np.zeros_like(self._state), 0
+        self._state = np.zeros_like(self._state)
+        self._last_rewards = np.zeros_like(self._last_rewards)
         self._observe()
 
     def restart(self, done: np.ndarray) -> None:
