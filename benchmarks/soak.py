@@ -142,7 +142,7 @@ def soak(files: list[Path], total: int, pause: float) -> dict[str, Any]:
             stop.value = True
             faults.server.stop()
             faults.log.close()
-        failures = Path(folder, "log").read_text().count("Traceback")
+        failures = [x for x in Path(folder, "log").read_text().splitlines() if "Traceback" in x]
     megabytes = [round(size / 1e6, 1) for size in memory]
     return {"wrong": 0, **counts, "tracebacks": failures, "server_megabytes": megabytes}
 

@@ -116,10 +116,6 @@ class Engine:
         for task in self._between_steps:
             task.cancel()
 
-    async def drained(self, timeout: float) -> None:
-        if self._streams:
-            await asyncio.wait(self._streams, timeout=timeout)
-
     def _reloaded(self, name: str, result: str) -> None:
         self.metrics.serving(name, self.repository.models[name].digest)
         self.metrics.reloaded(name, result)

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from contextlib import suppress
 from functools import partial
 
 from bdq.errors import Error
@@ -71,5 +72,8 @@ class LaneServer:
         except asyncio.IncompleteReadError, OSError:
             pass  # the peer hung up
         finally:
-            self._active.pop(writer, None)
+            self._active[writer] = True  # a peer that never takes the last reply becomes idle
             writer.close()
+            with suppress(OSError):  # asyncio would log one that nobody had waited for
+                await writer.wait_closed()
+            del self._active[writer]

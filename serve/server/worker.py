@@ -82,7 +82,10 @@ async def _run(
     await health_service.enter_graceful_shutdown()
     engine.drain()
     await server.stop(GRACE_SECONDS)
-    await engine.drained(GRACE_SECONDS)
+    # The lane's streams are among these. So are grpcio's own tasks, which outlast `stop` by a
+    # moment and print a traceback if the end of the loop cancels them.
+    if unfinished := asyncio.all_tasks() - {asyncio.current_task()}:
+        await asyncio.wait(unfinished, timeout=GRACE_SECONDS)
     engine.incidents.report(final=True)
     if engine.recorder:
         engine.recorder.close()

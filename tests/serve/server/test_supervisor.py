@@ -182,6 +182,23 @@ def test_sigterm_ends_streams_between_steps_and_cleans_up(copy_file, socket_addr
     ]
 
 
+def test_a_stop_just_after_clients_gave_up_is_quiet(copy_file, socket_address):
+    with ServerProcess(copy_file, listen=socket_address, stderr=subprocess.PIPE) as server:
+        policies = [bdq.connect(server.address, 0.02, lane=lane) for lane in [False, True] * 3]
+        server.process.send_signal(signal.SIGSTOP)
+        os.waitpid(server.process.pid, os.WUNTRACED)
+        for policy in policies:
+            with policy:
+                for _ in range(4):
+                    with pytest.raises(bdq.UnavailableError):
+                        policy.act(UP)
+        server.process.terminate()
+        server.process.send_signal(signal.SIGCONT)
+        with server.process.stderr as log:
+            assert "Traceback" not in log.read()
+        assert server.process.wait() == 0
+
+
 @pytest.mark.parametrize("unix", [False, True])
 def test_workers_share_clients_metrics_and_reloads(
     tmp_path, copy_file, contrary_file, socket_address, unix, free_address
