@@ -52,13 +52,14 @@ PLANT_TUNINGS = {  # the PI controller's gain, and the noise on its pumps
 }
 PLANT_COLUMNS = {"observations": FourTanks.observation_names, "actions": FourTanks.joint_names}
 PLANT_COLUMNS |= {"reward": "score", "time": "stamp", "episode": "batch"}
+NEAR = {"gamma": 0.99}
 VARIANTS = {  # of the default. They run only when --methods names them
-    "cooler": {"temperature": 1.5},
-    "shorter": {"trace_decay": 0.8},
+    "near": NEAR,
     "nearer": {"gamma": 0.97},
-    "warmer": {"temperature": 10},
-    "longer": {"trace_decay": 1},
-    "further": {"gamma": 0.997},
+    "cooler": NEAR | {"temperature": 1.5},
+    "warmer": NEAR | {"temperature": 10},
+    "shorter": NEAR | {"trace_decay": 0.8},
+    "longer": NEAR | {"trace_decay": 1},
 }
 OURS = {"default": {}, "clone": {"algo": "clone"}, **VARIANTS}
 CLONES, PEERS = ["clone", "regression"], ["iql", "td3+bc"]

@@ -63,8 +63,9 @@ OFFLINE: dict[str, Any] = {
     "noise_weighting": 0,
 }
 
-# For awr and clone.
-IMITATION: dict[str, Any] = {"bins": 15, "hidden": [256, 256], "trace_decay": 0.95}
+# For awr and clone. With a nearer horizon, a step that gains a little now and leads to a fall later
+# looks good, and no simulator is there to correct that.
+IMITATION: dict[str, Any] = {"bins": 15, "hidden": [256, 256], "gamma": 0.997, "trace_decay": 0.95}
 
 # In a short episode a reward has only a few steps to travel back. A long return then mostly adds
 # the noise of later exploration, which hides the effect of a small action.

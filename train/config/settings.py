@@ -206,7 +206,7 @@ class Config(Settings):
 
     # The update
     gamma: Share = 0.99
-    """The discount."""
+    """The discount; 0.997 for awr."""
     window: PositiveInt = Field(32, le=1024)
     """Consecutive steps replayed together: the longest return. 1 gives one-step targets."""
     trace_decay: Share = 0.8
