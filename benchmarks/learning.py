@@ -1,4 +1,4 @@
-"""Return against seconds and steps on one core: bdq, Stable-Baselines3's PPO and SBX's SAC."""
+"""Return against seconds and steps on one core: bdq beside PPO and SAC."""
 
 import argparse
 import itertools
@@ -18,7 +18,13 @@ from .peer_environments import FOLDER, peer_environment
 from .results import Results
 
 Curves = dict[str, dict[str, list[list[dict]]]]  # task, method, seed, mark
-PEERS = "ppo", "sac"
+PEERS = {
+    "ppo": {"algo": "PPO", "library": "stable_baselines3"},
+    "sac": {"algo": "SAC", "library": "sbx"},
+    "sbx-ppo": {"algo": "PPO", "library": "sbx"},
+    "zoo-ppo": {"algo": "PPO", "library": "stable_baselines3", "zoo": True},
+    "zoo-sbx-ppo": {"algo": "PPO", "library": "sbx", "zoo": True},
+}
 TASKS = [f"{name}-v5" for name in ("Hopper", "Walker2d", "HalfCheetah", "Ant", "Humanoid")]
 
 
@@ -43,9 +49,8 @@ SUITES = {
     "peers": Suite(TASKS, ["bdq", *PEERS], seconds=300, seeds=3),
     "long": Suite(TASKS, ["bdq"], seconds=1200, seeds=2),
     "unseen": Suite(
-        ["Pusher-v5", "Swimmer-v5"]
-        + [f"shimmy:dm_control/{name}-v0" for name in ("walker-walk", "reacher-easy")],
-        ["bdq", *PEERS],
+        ["Pusher-v5", "Swimmer-v5", "pooled:WalkerWalk-v1", "pooled:ReacherEasy-v1"],
+        ["bdq", "ppo", "sac", "sbx-ppo"],
         seconds=60,
         seeds=2,
     ),
@@ -60,7 +65,7 @@ SUITES = {
 
 def command(method: str, env: str, seconds: int, seed: int) -> list:
     if method in PEERS:
-        python, script, settings = peer_environment("sb3") / "bin/python", "sb3", {"algo": method}
+        python, script, settings = peer_environment("sb3") / "bin/python", "sb3", PEERS[method]
     else:
         python, script, settings = sys.executable, "bdq", json.loads(method[3:] or "{}")
     return [python, FOLDER / f"learn_{script}.py", env, seconds, seed, json.dumps(settings)]
@@ -75,7 +80,7 @@ def print_scores(curves: Curves) -> None:
         for method, runs in methods.items():
             ends = [run[-1] for run in runs]
             print(
-                f"{env:<16} {method:<8} median {median_returns(runs)[-1]:7.1f}",
+                f"{env:<16} {method:<12} median {median_returns(runs)[-1]:7.1f}",
                 f"of {[end['return'] for end in ends]},",
                 f"{np.mean([end['step'] for end in ends]):,.0f} steps,",
                 f"jump {np.mean([end['jump'] for end in ends]):.0%}",
@@ -118,7 +123,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=SUITES, help="the flags below replace parts of it")
     parser.add_argument("--envs", nargs="+")
-    parser.add_argument("--methods", nargs="+", help='bdq, ppo, sac, or bdq{"window": 1}')
+    parser.add_argument("--methods", nargs="+", help='bdq, a peer such as ppo, or bdq{"window": 1}')
     parser.add_argument("--seconds", type=int)
     parser.add_argument("--seeds", nargs="+", type=int)
     parser.add_argument("--cores", nargs="+", type=int, help="by default, all")

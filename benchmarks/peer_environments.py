@@ -18,7 +18,7 @@ def requirements(name: str) -> list[str]:
     return {
         "triton": ["nvidia-pytriton==0.7.0", *as_ours("onnxruntime")],
         "mlserver": ["mlserver==1.7.1", *as_ours("onnxruntime")],
-        "sb3": ["stable-baselines3", "sbx-rl", "shimmy", "dm_control", *simulator],
+        "sb3": ["stable-baselines3", "sbx-rl", ENVPOOL, *simulator],
         "ppo": ["stable-baselines3", ENVPOOL, *simulator],
         # Gymnasium-Robotics fails on recent MuJoCo, so bdq itself runs in this environment too.
         "fetch": [
