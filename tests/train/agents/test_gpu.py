@@ -51,7 +51,10 @@ def test_convolutions_on_a_gpu_are_in_float32():
 
 
 @needs_a_gpu
-@pytest.mark.parametrize("settings", [{}, {"window": 1, "priority_alpha": 0.6}])
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"window": 1, "priority_alpha": 0.6}, {"advantage_learning": 0.9}, {"history": 3}],
+)
 def test_captured_updates_learn_what_plain_ones_do(tmp_path, monkeypatch, settings):
     def losses(name):
         random_steps = {"steps": 1024, "epsilon": 1, **settings}  # the same ones in both runs
@@ -65,9 +68,11 @@ def test_captured_updates_learn_what_plain_ones_do(tmp_path, monkeypatch, settin
 
 
 @needs_a_gpu
-@pytest.mark.parametrize("threads", [1, 2])
-def test_a_gpu_run_learns_across_a_resume_and_exports(tmp_path, observations, threads):
-    settings = {"steps": 4000, "device": "cuda", "threads": threads}
+@pytest.mark.parametrize(
+    "settings", [{}, {"threads": 2}, {"boltzmann": 0.6, "advantage_learning": 0.9}]
+)
+def test_a_gpu_run_learns_across_a_resume_and_exports(tmp_path, observations, settings):
+    settings = {"steps": 4000, "device": "cuda", **settings}
     run = quick_train(Copy, tmp_path, callback=lambda x: x.counters.updates > 50, **settings)
     policy = bdq.load(export(resume(run, Copy, progress=False), tmp_path / "policy.onnx"))
     right = np.sign(policy.act_batch(observations)) == np.sign(observations[:, :2])
