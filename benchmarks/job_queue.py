@@ -85,4 +85,4 @@ def _run(file: Path) -> None:
     except subprocess.CalledProcessError:
         file.rename(file.with_suffix(".failed"))
     else:
-        file.unlink()
+        file.unlink(missing_ok=True)  # it may have been taken off the queue meanwhile
