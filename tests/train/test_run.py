@@ -22,7 +22,8 @@ def test_a_seed_gives_the_same_run_on_one_core_or_two(tmp_path, monkeypatch):
     monkeypatch.setattr("bdq.train.sources.workers.SECONDS_WORTH_AN_INTERPRETER", 0)
 
     def outcome(name, **settings):
-        run = quick_train("Hopper-v5", tmp_path / name, steps=2001, eval_episodes=1, **settings)
+        settings |= {"steps": 2001, "eval_episodes": 1, "optimizer": "soap"}
+        run = quick_train("Hopper-v5", tmp_path / name, **settings)
         return arrays_of(run), [{**row, "seconds": 0} for row in run.metrics()]
 
     one, two, other = outcome("a"), outcome("b", threads=2), outcome("c", seed=1)
@@ -45,12 +46,12 @@ def test_training_never_overwrites(copy_run):
     assert copy_run.latest_file.read_bytes() == before
 
 
-@pytest.mark.parametrize("preset", ["fast", "paper"])
-def test_resuming_restores_everything(tmp_path, monkeypatch, preset):
+@pytest.mark.parametrize("settings", [{"optimizer": "soap"}, {"preset": "paper"}])
+def test_resuming_restores_everything(tmp_path, monkeypatch, settings):
     def stop(learner):
         return learner.counters.updates > 20
 
-    run = quick_train(Copy, tmp_path, steps=1000, preset=preset, callback=stop)
+    run = quick_train(Copy, tmp_path, steps=1000, callback=stop, **settings)
     description, before = read_archive(run.latest_file)[0], arrays_of(run)
     assert any(name.startswith("optimizer") for _, name in before)
 
@@ -150,8 +151,9 @@ def test_a_failing_environment_stops_the_run_with_the_step_and_cause(
     assert saved_step(Run(tmp_path)) == 1536
 
 
-def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
-    settings = {"learning_rate": 1e30, "layer_norm": False, "steps": 4000}
+@pytest.mark.parametrize("optimizer", ["adam", "soap"])
+def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path, optimizer):
+    settings = {"learning_rate": 1e30, "layer_norm": False, "steps": 4000, "optimizer": optimizer}
     with pytest.raises(bdq.TrainingError, match=r"step \d+.*not finite"):
         quick_train(Copy, tmp_path, **settings)
     Run(tmp_path).snapshot("latest").check_finite()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
+ADAM: dict[str, Any] = {"beta1": 0.9, "eps": 1e-8, "weight_decay": 0.0}
 ADAM |= {"fused": True, "amsgrad": False, "maximize": False}
 
 
@@ -32,9 +32,21 @@ class Optimizer(nn.Module):
             for gradient in (x.view(-1) for x in gradients):
                 if (norm := float(gradient.dot(gradient)) ** 0.5) > limit:
                     gradient.mul_(limit / norm)
-        moments, rate = (self._means, self._squares), self._factor * learning_rate
         with torch.no_grad():
-            adam(self._weights, gradients, *moments, [], self._counts, lr=rate, **ADAM)
+            self._descend(gradients, self._factor * learning_rate)
+
+    def _descend(self, gradients: list[Tensor], rate: float | Tensor) -> None:
+        self._adam(self._weights, gradients, rate)
+
+    def _adam(
+        self,
+        moved: list[Tensor],
+        gradients: list[Tensor],
+        rate: float | Tensor,
+        beta2: float = 0.999,
+    ) -> None:
+        moments = self._means, self._squares
+        adam(moved, gradients, *moments, [], self._counts, lr=rate, beta2=beta2, **ADAM)
 
     def _zeros(self, name: str, shapes: list[torch.Size]) -> list[Tensor]:
         buffers = [self._weights[0].new_zeros(shape) for shape in shapes]

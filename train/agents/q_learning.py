@@ -21,6 +21,7 @@ from .novelty import flatness, novelty, terminated_share
 from .optimizer import Optimizer
 from .returns import action_gaps, conservative_loss, td_loss, td_priorities
 from .schedules import fading, linear_schedule
+from .soap import Soap
 from .weighting import noise_weights
 
 # The exponent of prioritised replay's importance weights, as the paper anneals it.
@@ -36,11 +37,12 @@ class QLearning(Agent):
         if self.privileged:
             self.privileged_target = copy.deepcopy(self.privileged.value).requires_grad_(False)
             trained.append(self.privileged.value)
-        self.optimizer = Optimizer(nn.ModuleList(trained), config.max_grad_norm)
+        soap = config.optimizer == "soap"
+        self.optimizer = (Soap if soap else Optimizer)(nn.ModuleList(trained), config.max_grad_norm)
         refined = bool(config.noise_weighting or config.advantage_learning)
         self.values_every_row = refined and isinstance(self.target, BranchingQ)
-        # Clipping reads each gradient's norm back, which a graph cannot do.
-        capture = self.device.type == "cuda" and not config.max_grad_norm
+        # A graph can neither read a gradient's norm back nor do work in some updates only.
+        capture = self.device.type == "cuda" and not (config.max_grad_norm or soap)
         self._captured = Captured(self.device) if capture else None
 
     @property

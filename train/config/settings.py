@@ -228,8 +228,10 @@ class Config(Settings):
     """For awr: higher stays nearer to cloning, and lower favours the better logged actions more."""
     batch_size: PositiveInt = Field(256, le=65_536)
     """Steps in each update."""
+    optimizer: Literal["adam", "soap"] = "adam"
+    """For Q-learning. soap learns more from an update on some tasks, and takes longer over it."""
     learning_rate: tuple[PositiveFloat, PositiveFloat] = (2e-3, 1e-4)
-    """Adam's learning rate at the start and at the end of the budget."""
+    """The learning rate at the start and at the end of the budget."""
     max_grad_norm: NonNegativeFloat = 0.0
     """Clip each gradient tensor to this norm; 0 does not clip."""
     target_rate: Share = 0.02
