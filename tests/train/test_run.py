@@ -18,11 +18,12 @@ def saved_step(run):
     return read_archive(run.latest_file)[0]["counters"]["step"]
 
 
-def test_a_seed_gives_the_same_run_on_one_core_or_two(tmp_path, monkeypatch):
+@pytest.mark.parametrize("optimizer", ["adam", "soap"])
+def test_a_seed_gives_the_same_run_on_one_core_or_two(tmp_path, monkeypatch, optimizer):
     monkeypatch.setattr("bdq.train.sources.workers.SECONDS_WORTH_AN_INTERPRETER", 0)
 
     def outcome(name, **settings):
-        settings |= {"steps": 2001, "eval_episodes": 1, "optimizer": "soap"}
+        settings |= {"steps": 2001, "eval_episodes": 1, "optimizer": optimizer}
         run = quick_train("Hopper-v5", tmp_path / name, **settings)
         return arrays_of(run), [{**row, "seconds": 0} for row in run.metrics()]
 
@@ -46,7 +47,7 @@ def test_training_never_overwrites(copy_run):
     assert copy_run.latest_file.read_bytes() == before
 
 
-@pytest.mark.parametrize("settings", [{"optimizer": "soap"}, {"preset": "paper"}])
+@pytest.mark.parametrize("settings", [{}, {"optimizer": "soap"}, {"preset": "paper"}])
 def test_resuming_restores_everything(tmp_path, monkeypatch, settings):
     def stop(learner):
         return learner.counters.updates > 20
