@@ -27,8 +27,8 @@ from bdq.train.config.defaults import UPDATES_PER_ROUND
 from bdq.train.hardware import torch_set_up
 from bdq.train.learner import Learner
 
+from .clients import Way
 from .results import Results
-from .serving import Way, opened
 from .synthetic import Synthetic
 
 ENV = "benchmarks.synthetic:Synthetic-v0"
@@ -126,7 +126,7 @@ def acting(folder: Path, env: Synthetic) -> dict:
         for name, lane in (("lane", True), ("gRPC", False)):
             with bdq.connect(server.address, 10, lane=lane) as remote:
                 times[f"act, {name}, µs"] = 1e6 * seconds(partial(remote.act, one))
-        with opened(Way("stream", server.address, file.stem)) as infer:
+        with Way("stream", server.address, file.stem).open() as infer:
             times["Open Inference, µs"] = 1e6 * seconds(partial(infer, rows[:1]))
         whole = partial(bare, {"observation": rows})
         times[f"floor: onnxruntime, {BATCH} rows, µs"] = 1e6 * seconds(whole)

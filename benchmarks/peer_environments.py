@@ -7,6 +7,7 @@ from pathlib import Path
 
 FOLDER = Path(__file__).parent / "peers"  # code that runs inside those environments
 ENVPOOL = "envpool==1.2.7"
+SERVERS_PYTHON = "python3.12"  # the newest that Triton's wheel and MLServer support
 
 
 def as_ours(*packages: str) -> list[str]:
@@ -33,7 +34,8 @@ def requirements(name: str) -> list[str]:
 def peer_environment(name: str) -> Path:
     root = Path(".peers", name).absolute()
     if not (root / "installed").exists():
-        subprocess.run([sys.executable, "-m", "venv", root], check=True)
+        python = SERVERS_PYTHON if name in ("triton", "mlserver") else sys.executable
+        subprocess.run([python, "-m", "venv", root], check=True)
         # An old pip cannot resolve MLServer's requirements.
         for arguments in [["--upgrade", "pip"], requirements(name)]:
             subprocess.run([root / "bin/pip", "install", "--quiet", *arguments], check=True)

@@ -5,7 +5,6 @@ import os
 import shutil
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,9 +13,8 @@ from pathlib import Path
 import tritonclient.grpc as triton
 from tritonclient.utils import InferenceServerException
 
-from .peer_environments import FOLDER, peer_environment
+from .peer_environments import FOLDER, SERVERS_PYTHON, peer_environment
 
-PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 TRITON_CONFIG = """
 backend: "python"
 max_batch_size: 4096
@@ -63,11 +61,13 @@ def running(
 
 def triton_server(files: list[Path], folder: Path, unix: bool):
     root = peer_environment("triton")
-    packages = root / f"lib/python{PYTHON}/site-packages"
+    packages = root / "lib" / SERVERS_PYTHON / "site-packages"
+    base = (root / "bin/python").resolve().parents[1]
     home = packages / "pytriton/tritonserver"
     stub = home / "backends/python/triton_python_backend_stub"
     if not stub.exists():
-        shutil.copy(home / "python_backend_stubs" / PYTHON / stub.name, stub)
+        version = SERVERS_PYTHON.removeprefix("python")
+        shutil.copy(home / "python_backend_stubs" / version / stub.name, stub)
         stub.chmod(0o755)
     for file in files:
         for suffix, (count, extra) in TRITON_VARIANTS.items():
@@ -96,9 +96,9 @@ def triton_server(files: list[Path], folder: Path, unix: bool):
         files,
         folder,
         PATH=f"{root / 'bin'}:{os.environ['PATH']}",
-        PYTHONHOME=sys.base_prefix,
+        PYTHONHOME=str(base),
         PYTHONPATH=str(packages),
-        LD_LIBRARY_PATH=f"{sys.base_prefix}/lib:{packages / 'nvidia_pytriton.libs'}",
+        LD_LIBRARY_PATH=f"{base}/lib:{packages / 'nvidia_pytriton.libs'}",
     )
 
 

@@ -5,20 +5,17 @@ import json
 import multiprocessing
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
-from queue import SimpleQueue
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import psutil
-import tritonclient.grpc as triton
 
 import bdq
-from bdq.serve.model import open_session
 from bdq.serve.process import ServerProcess
 
+from .clients import Way
 from .peer_servers import TRITON_VARIANTS, mlserver, triton_server
 from .policies import SIZES, policy_file
 from .results import Results
@@ -27,51 +24,6 @@ PACES = {"back to back": (0, 10_000), "1000 Hz": (1000, 4_000), "100 Hz": (100, 
 TURNS = 10  # the ways take turns, so that a slow spell of the machine falls on all of them
 CLIENTS = 16
 LOAD_SECONDS = 3.0
-Act = Callable[[np.ndarray], np.ndarray]
-
-
-class Way(NamedTuple):
-    client: str  # onnxruntime, local, grpc, lane, unary or stream
-    address: str
-    model: str
-
-
-@contextmanager
-def opened(way: Way) -> Iterator[Act]:
-    """From a numpy observation, or a batch of them, to a numpy action, by the product's client."""
-    if way.client == "onnxruntime":
-        session = open_session(Path(way.address).read_bytes())
-        yield lambda x: session.run(["action"], {"observation": np.atleast_2d(x)})[0]
-    elif way.client in ("local", "grpc", "lane"):
-        remote = {"model": way.model, "lane": way.client == "lane"}
-        policy = (
-            bdq.load(way.address)
-            if way.client == "local"
-            else bdq.connect(way.address, 10, **remote)
-        )
-        with policy:
-            yield lambda x: policy.act(x) if x.ndim == 1 else policy.act_batch(x)
-    else:
-        with triton.InferenceServerClient(way.address) as client:
-            yield open_inference_act(client, way)
-
-
-def open_inference_act(client: Any, way: Way) -> Act:
-    replies: SimpleQueue = SimpleQueue()
-    tensors = {kind: triton.InferInput("observation", [1, 1], kind) for kind in ("FP32", "UINT8")}
-    if way.client == "stream":
-        client.start_stream(lambda result, error: replies.put(result or error))
-
-    def act(x: np.ndarray) -> np.ndarray:
-        rows = np.atleast_2d(x)
-        kind = "UINT8" if rows.dtype == np.uint8 else "FP32"
-        inputs = [tensors[kind].set_shape(rows.shape).set_data_from_numpy(rows)]
-        if way.client == "unary":
-            return client.infer(way.model, inputs).as_numpy("action")
-        client.async_stream_infer(way.model, inputs)
-        return replies.get().as_numpy("action")
-
-    return act
 
 
 def observations_for(file: Path, count: int) -> np.ndarray:
@@ -85,10 +37,11 @@ def round_trips(
 ) -> dict:
     local, seconds = bdq.load(file), {name: [] for name in ways}
     with ExitStack() as stack:
-        acts = {name: stack.enter_context(opened(way)) for name, way in ways.items()}
-        for act in acts.values():  # warms up, and shows that all of them do the same job
+        acts = {name: stack.enter_context(way.open()) for name, way in ways.items()}
+        for name, act in acts.items():  # warms up, and shows that all of them do the same job
             for x in inputs:
-                assert np.array_equal(act(x).ravel(), local.act_batch(np.atleast_2d(x)).ravel())
+                right = x if ways[name].client == "echo" else local.act_batch(np.atleast_2d(x))
+                assert np.array_equal(act(x).ravel(), right.ravel())
         for _ in range(TURNS):
             for name, act in acts.items():
                 act(inputs[0])
@@ -114,7 +67,7 @@ def round_trips(
 
 def load_client(orders: Any, barrier: Any, counts: Any) -> None:
     for way, x in iter(orders.get, None):
-        with opened(way) as act:
+        with way.open() as act:
             act(x)
             barrier.wait()
             count, end = 0, time.perf_counter() + LOAD_SECONDS
@@ -203,6 +156,12 @@ def main(results: Results, only: str) -> None:
                 "Triton, unary, TCP": Way("unary", triton_tcp, size),
                 "MLServer, unary, TCP": Way("unary", seldon, size),
             }
+            stubs = {
+                "bdq, C++, TCP": Way("c++", tcp, size),
+                "Triton, C++, TCP": Way("c++, open inference", triton_tcp, size),
+                "bdq, grpcio, TCP": Way("grpcio", tcp, size),
+                "Triton, grpcio, TCP": Way("grpcio, open inference", triton_tcp, size),
+            }
             loaded = served | {
                 "bdq, direct lane, 2 workers": Way("lane", unix_2, size),
                 "bdq, gRPC, TCP, 2 workers": Way("grpc", tcp_2, size),
@@ -213,7 +172,7 @@ def main(results: Results, only: str) -> None:
                         "stream", address, size + suffix
                     )
 
-            ways, batches = in_process | served, rows.reshape(2, 256, -1)
+            ways, batches = in_process | served | stubs, rows.reshape(2, 256, -1)
             parts = {pace: (round_trips, ways, file, rows, *how) for pace, how in PACES.items()}
             parts["batch 256"] = round_trips, ways, file, batches, 0, 500
             parts[f"{CLIENTS} clients"] = throughput, loaded, rows[0]

@@ -1,7 +1,7 @@
 # On Debian: apt-get install g++ pkg-config libgrpc++-dev libprotobuf-dev protobuf-compiler-grpc
 BUILD ?= build
 
-$(BUILD)/controller: controller.cc ../../protos/policy.proto
+$(BUILD)/controller: controller.cc stream.h ../../protos/policy.proto
 	mkdir -p $(BUILD)
 	protoc -I../../protos --cpp_out=$(BUILD) --grpc_out=$(BUILD) \
 		--plugin=protoc-gen-grpc=$$(command -v grpc_cpp_plugin) policy.proto

@@ -6,62 +6,20 @@
 
 #include <grpcpp/grpcpp.h>
 
-#include <chrono>
 #include <iomanip>
 #include <iostream>
 #include <sstream>
 #include <string>
 
 #include "policy.grpc.pb.h"
+#include "stream.h"
 
 namespace {
-
-auto In(int milliseconds) {
-  return std::chrono::system_clock::now() + std::chrono::milliseconds(milliseconds);
-}
 
 int Fail(const std::string& cause) {
   std::cerr << cause << '\n';
   return 1;
 }
-
-// One ActStream call. It is asynchronous only because blocking reads have no deadline.
-class Stream {
- public:
-  explicit Stream(bdq::v1::Policy::Stub& stub)
-      : call_(stub.AsyncActStream(&context_, &queue_, this)), usable_(Wait(In(5000))) {}
-
-  ~Stream() {
-    context_.TryCancel();
-    queue_.Shutdown();
-    void* tag;
-    for (bool ok; queue_.Next(&tag, &ok);) {
-    }
-  }
-
-  // Returns the reply, or null after a miss. No later step uses the stream, or its late reply.
-  const bdq::v1::ActReply* Step(const bdq::v1::ActRequest& request, int timeout_ms) {
-    const auto deadline = In(timeout_ms);
-    if (!usable_) return nullptr;
-    call_->Write(request, this);
-    if (!(usable_ = Wait(deadline))) return nullptr;
-    call_->Read(&reply_, this);
-    return (usable_ = Wait(deadline)) ? &reply_ : nullptr;
-  }
-
- private:
-  bool Wait(std::chrono::system_clock::time_point deadline) {
-    void* tag;
-    bool ok = false;
-    return queue_.AsyncNext(&tag, &ok, deadline) == grpc::CompletionQueue::GOT_EVENT && ok;
-  }
-
-  grpc::ClientContext context_;
-  grpc::CompletionQueue queue_;
-  bdq::v1::ActReply reply_;
-  std::unique_ptr<grpc::ClientAsyncReaderWriter<bdq::v1::ActRequest, bdq::v1::ActReply>> call_;
-  bool usable_;
-};
 
 }  // namespace
 
@@ -82,7 +40,8 @@ int main(int argc, char** argv) {
     return Fail(status.error_message());
   }
 
-  Stream stream(*stub);
+  Stream<bdq::v1::ActRequest, bdq::v1::ActReply> stream(*stub,
+                                                        &bdq::v1::Policy::Stub::AsyncActStream);
   bdq::v1::ActRequest request;
   request.set_contract(spec.contract());  // a model with other joints will refuse the request
   request.set_episode_start(true);
