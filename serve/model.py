@@ -108,10 +108,14 @@ class Model(Actor):
         masks: np.ndarray | None,
         state: np.ndarray | None = None,
         indices: bool = False,
+        slice_rows: int = 0,
     ) -> Inference:
-        """Run the graph. `action` is its first output, and any `next_state` its last."""
+        """Run the graph. `action` is its first output, and any `next_state` its last.
+
+        With `slice_rows`, it offers its core to other threads after each so many rows.
+        """
         names = self.outputs if indices else self._step_outputs
-        outputs = self._run(names, observations, masks, state)
+        outputs = self._run(names, observations, masks, state, slice_rows)
         refuse_nan(self.spec, outputs[0], observations, masks, state)
         if self._familiar is not None:
             low, high = self._familiar
@@ -136,18 +140,22 @@ class Model(Actor):
         observations: np.ndarray,
         masks: np.ndarray | None,
         state: np.ndarray | None,
+        slice_rows: int = 0,
     ) -> list[np.ndarray]:
         inputs = {"observation": observations}
         if masks is not None:
             inputs["mask"] = masks
         if state is not None:
             inputs["state"] = state
-        if len(observations) <= (rows := self._chunk_rows):
+        rows = min(slice_rows, self._chunk_rows) if slice_rows else self._chunk_rows
+        if len(observations) <= rows:
             return self._session.run(names, inputs)
-        chunks = [
-            self._session.run(names, {name: x[i : i + rows] for name, x in inputs.items()})
-            for i in range(0, len(observations), rows)
-        ]
+        chunks = []
+        for start in range(0, len(observations), rows):
+            chunk = {name: x[start : start + rows] for name, x in inputs.items()}
+            chunks.append(self._session.run(names, chunk))
+            if slice_rows:
+                os.sched_yield()
         return [np.concatenate(output) for output in zip(*chunks, strict=True)]
 
     def _self_test(self, cases: list[dict]) -> None:

@@ -39,7 +39,8 @@ def test_each_install_has_what_it_needs_and_no_more(tmp_path, copy_file, server)
         (line,) = run(bdq, *arguments, cwd=tmp_path).stderr.splitlines()
         return line
 
-    assert not install(wheel) & {"onnxruntime", "torch", "gymnasium"}
+    assert not install(wheel) & {"grpcio", "onnxruntime", "torch", "gymnasium"}
+    assert run(bdq, "health", server.address, cwd=tmp_path).stdout == "SERVING\n"
     assert "observation" in run(bdq, "inspect", f"grpc://{server.address}", cwd=tmp_path).stdout
     assert "'serve' extra" in complaint("serve", copy_file)
     assert "'train' extra" in complaint("train", "Hopper-v5", "--out", "run")

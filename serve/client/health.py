@@ -3,13 +3,17 @@
 from contextlib import closing
 from time import monotonic
 
-from grpc_health.v1.health_pb2 import HealthCheckResponse
+from google.protobuf.wrappers_pb2 import UInt32Value
 
 from bdq.errors import UnavailableError
 
 from .dialer import Dialer, File
 from .grpc import GrpcConnection
 from .sockets import check_timeout
+
+# A HealthCheckResponse has one field, an enum numbered 1, so it parses as a UInt32Value. Its own
+# class comes in a package that would install grpcio.
+SERVING = 1
 
 
 def check_health(address: str, timeout: float, **tls: File | None) -> None:
@@ -22,5 +26,5 @@ def check_health(address: str, timeout: float, **tls: File | None) -> None:
             raise UnavailableError(
                 f"no answer from {address}: {str(error) or 'timed out'}"
             ) from None
-    if HealthCheckResponse.FromString(reply).status != HealthCheckResponse.SERVING:
+    if UInt32Value.FromString(reply).value != SERVING:
         raise UnavailableError(f"{address} is not serving")

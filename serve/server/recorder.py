@@ -26,7 +26,9 @@ MAX_QUEUE_BYTES = 2**25
 STEP_BYTES = 2048  # about what a queued step's Python objects take
 MAX_FILE_BYTES = 2**26
 FILES_IN_BUDGET = 8  # at least, for each open one, so that removing a file loses little
-STEPS_PER_TURN = 8  # the thread then gives up the GIL, which a step could wait 5 ms for
+# The thread pauses between steps, since a request needs the GIL a dozen times and would wait for it
+# each time. A long queue has at most this many pauses, so that the thread keeps up.
+MOST_PAUSES, PAUSE_SECONDS = 400, 1e-5
 NO_REWARD = np.array(math.nan, "<f8").tobytes()
 Queued = tuple[int, int, str, Model, ActRequest, Inputs, np.ndarray]  # its size and time come first
 
@@ -112,6 +114,7 @@ class Recorder:
 
     def _write_queue(self, until: float) -> None:
         """Write the steps that are queued now, but stop in time for the next flush."""
+        steps_per_turn = 1 + len(self._queue) // MOST_PAUSES
         for count in range(len(self._queue)):
             size, time, name, model, request, inputs, actions = self._queue.popleft()
             try:
@@ -120,8 +123,8 @@ class Recorder:
             except OSError as error:
                 self._abandon(name, error, len(actions))
             self._bytes_out += size
-            if not count % STEPS_PER_TURN:
-                sleep(0)
+            if not count % steps_per_turn:
+                sleep(PAUSE_SECONDS)
                 if monotonic() > until:
                     return
 

@@ -1,6 +1,7 @@
 """One serving process, from loading its models to draining its streams."""
 
 import asyncio
+import gc
 import logging
 import signal
 import ssl
@@ -57,6 +58,7 @@ async def _run(
     health_service = await _add_services(server, engine, policy)
     if with_grpc:
         _bind(server, settings, listeners.address)
+    gc.freeze()  # a collection that visited all that was imported would stop steps for 5 ms or more
     await server.start()
     for name, model in engine.repository.models.items():
         log.info("%r is the model %s", name, model.digest)

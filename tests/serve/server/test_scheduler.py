@@ -43,6 +43,22 @@ def test_cost_and_not_rows_decides_where_a_request_runs(
     assert np.array_equal(outputs[0], local.act_batch(observations[:rows]))
 
 
+def test_a_batch_makes_way_only_while_a_control_loop_is_stepping(
+    model, local, observations, monkeypatch
+):
+    model.seconds_per_row, scheduler, yields = 5e-6, Scheduler(), []
+    monkeypatch.setattr("os.sched_yield", lambda: yields.append(None))
+
+    def actions(rows, now):
+        monkeypatch.setattr("bdq.serve.server.scheduler.monotonic", lambda: now)
+        return asyncio.run(scheduler.infer(model, (observations[:rows], None, None)))[0][0]
+
+    for rows, now in (300, 0.0), (1, 0.1), (300, 0.2), (8, 0.3), (300, 1.4):
+        assert np.array_equal(actions(rows, now), local.act_batch(observations[:rows]))
+    assert model.threads == ["MainThread", "MainThread", "bdq-step", "MainThread", "MainThread"]
+    assert len(yields) == 8  # slices of 40 rows
+
+
 def test_a_full_bulk_queue_refuses_batches_lets_steps_pass_and_empties(model, observations):
     model.seconds_per_row = 1e-3
 
