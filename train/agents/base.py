@@ -40,6 +40,7 @@ class UpdateContext(NamedTuple):
     progress: float = 0.0
     typical_reward: float = 0.0  # before scaling
     reward_range: tuple[float, float] = (0.0, 0.0)  # before scaling
+    flatness: float = 0.0  # of the rewards in the round's windows
 
 
 class Batch(NamedTuple):
@@ -136,12 +137,14 @@ class Agent(Checkpointed, ABC):
         if moves := (updates_before + updates) // interval - updates_before // interval:
             polyak_update(target, online, 1 - (1 - self.config.target_rate) ** moves)
 
-    def _sample_windows(self, replay: Replay, updates: int, rng: np.random.Generator) -> Windows:
+    def _sample_windows(
+        self, replay: Replay, updates: int, rng: np.random.Generator, recent: int = 0
+    ) -> Windows:
         window = self.config.window
         count = -(-updates * self.config.batch_size // window)
         if self.hindsight:
             return self.hindsight.sample(replay, count, window, rng)
-        return replay.sample(count, window, rng)
+        return replay.sample(count, window, rng, recent)
 
     @torch.no_grad()
     def _inputs(self, windows: Windows, context: UpdateContext) -> tuple[Tensor, Tensor | None]:

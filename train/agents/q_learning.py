@@ -27,6 +27,7 @@ from .weighting import noise_weights
 # The exponent of prioritised replay's importance weights, as the paper anneals it.
 PRIORITY_BETA = 0.4, 1.0
 PRIORITY_BETA_STEPS = 2_000_000
+SURVEYED_WINDOWS = 64  # to tell whether the whole replay's rewards are sparse
 
 
 class QLearning(Agent):
@@ -53,7 +54,8 @@ class QLearning(Agent):
     def learn(
         self, replay: Replay, updates: int, context: UpdateContext, rng: np.random.Generator
     ) -> Figures:
-        windows = self._sample_windows(replay, updates, rng)
+        windows = self._sample_windows(replay, updates, rng, self._recent(replay, context, rng))
+        context = context._replace(flatness=flatness(windows, context.typical_reward))
         batch, row_weights = self._with_weights(windows, context)
         beta = linear_schedule(PRIORITY_BETA, context.step / PRIORITY_BETA_STEPS)
         update = partial(self._captured, self._update) if self._captured else self._update
@@ -82,6 +84,17 @@ class QLearning(Agent):
             terms["conservative_loss"] = penalty_total.item() / updates
         return {"loss": sum(terms.values()), **terms, **value_figures(values, targets, context)}
 
+    def _recent(self, replay: Replay, context: UpdateContext, rng: np.random.Generator) -> int:
+        """`recent_steps`, or 0 where rewards are sparse.
+
+        A return follows the policy that took its steps, so recent steps have the better targets.
+        But where rewards are sparse, few steps teach anything, and the old ones are needed too.
+        """
+        if not self.config.recent_steps:
+            return 0
+        survey = replay.sample(SURVEYED_WINDOWS, self.config.window, rng)
+        return self.config.recent_steps if flatness(survey, context.typical_reward) < 0.5 else 0
+
     def _with_weights(
         self, windows: Windows, context: UpdateContext
     ) -> tuple[Batch, Tensor | None]:
@@ -100,7 +113,7 @@ class QLearning(Agent):
         errors = (batch.targets - batch.targets.new_tensor(batch.values))[:, 0]
         steps, weights = torch.from_numpy(batch.steps).to(self.device), torch.ones_like(errors)
         # Where rewards are sparse, the erratic returns are the ones that found them.
-        if power := self.config.noise_weighting * (1 - flatness(windows, context.typical_reward)):
+        if power := self.config.noise_weighting * (1 - context.flatness):
             weights = noise_weights(torch.cat(hidden), errors, steps, power)
         if alpha := self.config.advantage_learning:
             scores = target.grid.allowed_only(torch.cat(advantages), batch.masks)
@@ -113,7 +126,7 @@ class QLearning(Agent):
         self, windows: Windows, features: Tensor, context: UpdateContext
     ) -> np.ndarray | float:
         if strength := self.config.novelty * fading(context.progress):
-            strength *= flatness(windows, context.typical_reward) * (1 - terminated_share(windows))
+            strength *= context.flatness * (1 - terminated_share(windows))
         if not strength:
             return 0.0
         unit = context.typical_reward * context.reward_scale or scaled_reward(self.config)

@@ -12,7 +12,9 @@ BINS = frozenset({"bins", "bin_power"})
 OFF_POLICY = frozenset(
     {"replay_size", "window", "target_rate", "target_interval", "noise", "hindsight"}
 )
-Q_VALUES = OFF_POLICY | {"double_q", "priority_alpha", "privileged", "novelty", "optimizer"}
+Q_VALUES = OFF_POLICY | frozenset(
+    {"double_q", "priority_alpha", "recent_steps", "privileged", "novelty", "optimizer"}
+)
 BINNED_Q_VALUES = Q_VALUES | BINS | {"epsilon"}
 LOGS = frozenset({"dataset", "conservatism"})  # the penalty needs a value for each bin
 HEADS = frozenset({"head_hidden", "knots", "scale_trunk_gradient", "branch_loss"})

@@ -33,6 +33,9 @@ UPDATE_SECONDS, CLUSTER_UPDATE_SECONDS = 0.002, 0.004
 ROUND_SECONDS, CLUSTER_ROUND_SECONDS = 0.25, 1.0
 SHORT_EPISODE = 100  # steps
 FEW, MANY = range(1, 5), 8  # joints
+RECENT_STEPS = 30_000
+LONG_REPLAY = 100_000, 1_000_000  # steps; between these, as many as hold this many numbers:
+LONG_REPLAY_VALUES = 2**25
 EVALUATION_STEPS = 3_000  # roughly, in 5 to 50 episodes
 
 # What a run on a log has in place of the settings for simulating. Its replay is one long column.
@@ -54,6 +57,7 @@ WITHOUT_A_SIMULATOR: dict[str, Any] = {
     "novelty": 0.0,
     "neutral_pull": 0.0,
     "hindsight": 0.0,
+    "recent_steps": 0,
 }
 # The settings that say how to read a table.
 TABLE_COLUMNS = {"reward", "time", "episode", "terminated"}  # each names one, and is optional
@@ -72,6 +76,7 @@ class Traits(NamedTuple):
     fixed: Mapping[str, Any] = {}  # settings that the source decides, such as a vector's `envs`
     imitated_steps: int | None = None  # of a log, for awr and clone
     joints: int = 0  # Box action values
+    step_size: int = 1  # the numbers that the replay stores for a step
 
 
 def resolve(
@@ -110,7 +115,7 @@ def resolve(
         **(WITHOUT_A_SIMULATOR if named.dataset else {}),
         **traits.fixed,
     }
-    config = Config.parse(_with_budget_and_pace(values, traits))
+    config = Config.parse(_with_budget_and_pace(_with_long_replay(values, traits), traits))
     _refuse_ignored(named.model_dump(include={*chosen}), config)
     if config.hindsight and traits.goals is False:
         raise ConfigError(
@@ -131,6 +136,15 @@ def default_algo(chosen: Mapping[str, Any]) -> str:
     q_learning = (ignored_by("awr") - ignored_by("bdq")) & chosen.keys()
     paper = chosen.get("preset") == "paper"
     return "awr" if chosen.get("dataset") and not (q_learning or paper) else "bdq"
+
+
+def _with_long_replay(values: dict[str, Any], traits: Traits) -> dict[str, Any]:
+    """Where replay can favour recent steps, it loses little by keeping old ones too."""
+    config = Config.parse(values)
+    if traits.images or config.preset == "paper" or "recent_steps" in ignored_settings(config):
+        return values
+    size = min(max(LONG_REPLAY_VALUES // traits.step_size, LONG_REPLAY[0]), LONG_REPLAY[1])
+    return {"replay_size": size, "recent_steps": RECENT_STEPS, **values}
 
 
 def _with_budget_and_pace(values: dict[str, Any], traits: Traits) -> dict[str, Any]:
@@ -169,6 +183,8 @@ def ignored_settings(config: Config) -> dict[str, str]:
     if config.window == 1:
         reasons["trace_decay"] = "a window of 1 gives one-step targets"
         reasons["novelty"] = "a window of 1 cannot show whether rewards repeat"
+    if config.hindsight or config.priority_alpha:
+        reasons["recent_steps"] = "hindsight and priority_alpha choose the steps themselves"
     if config.dataset:
         names = [*WITHOUT_A_SIMULATOR, "replay_size"]
         reasons |= dict.fromkeys(names, "a run on a dataset keeps all of it and simulates nothing")

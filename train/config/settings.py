@@ -200,7 +200,10 @@ class Config(Settings):
     neutral_pull: NonNegativeFloat = 0.0
     """How strongly early exploration prefers each joint's neutral value; 1.5 from 8 joints up."""
     replay_size: int = Field(100_000, ge=16)
-    """Steps kept for replay."""
+    """Steps kept for replay. For Q-learning the default rises to a million if steps are small."""
+    recent_steps: NonNegativeInt = 0
+    """About half of what is replayed comes from this many of the newest steps, unless rewards are
+    sparse. 0 replays all steps alike. For Q-learning in a simulator the default is 30,000."""
     priority_alpha: Share = 0.0
     """How strongly replay favours large errors; 0 samples uniformly."""
 

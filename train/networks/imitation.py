@@ -9,23 +9,12 @@ from bdq.train.config import Config
 from .base import Branched, Network, top_two_gap
 from .grid import Grid
 from .layers import HEAD_GAIN, Linear, trunk
+from .scores import BinScores
 
 
 def imitation_network(inputs: tuple[int, ...], spec: Spec, config: Config) -> Network:
     """A spec keeps its bins if every action is discrete, or if a mask refers to them."""
-    return (Categorical if spec.bins else Interpolated)(inputs, spec, config)
-
-
-class Categorical(Branched):
-    """Each branch takes its most probable bin."""
-
-    def __init__(self, inputs: tuple[int, ...], spec: Spec, config: Config) -> None:
-        super().__init__(spec)
-        self.trunk = trunk(inputs, config)
-        self.head = Linear(config.hidden[-1], self.grid.total, HEAD_GAIN)
-
-    def forward(self, features: Tensor) -> Tensor:
-        return self.grid.split(self.head(self.trunk(features)).float())
+    return (BinScores if spec.bins else Interpolated)(inputs, spec, config)
 
 
 class Interpolated(Network):

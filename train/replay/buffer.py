@@ -144,20 +144,32 @@ class Replay:
             if self._tree:
                 self._tree.set(rows, 0.0)
 
-    def sample(self, count: int, length: int, rng: np.random.Generator) -> Windows:
+    def sample(self, count: int, length: int, rng: np.random.Generator, recent: int = 0) -> Windows:
         """Windows of `length` rows and the row after. Each begins with a step."""
-        return self.windows(self.draw(count, rng), length)
+        return self.windows(self.draw(count, rng, recent), length)
 
-    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """The rows of random steps."""
+    def draw(self, count: int, rng: np.random.Generator, recent: int = 0) -> np.ndarray:
+        """The rows of random steps. With `recent`, their chances go as 1 / (age + recent)^2."""
         if self._tree:
             return self._tree.sample(count, rng)
         rows: np.ndarray = np.empty(0, np.int64)
         while len(rows) < count:
-            drawn: np.ndarray = rng.integers(self.used_rows, size=2 * count)
+            drawn: np.ndarray = (
+                self._recent_rows(2 * count, recent, rng)
+                if recent
+                else rng.integers(self.used_rows, size=2 * count)
+            )
             steps: np.ndarray = drawn[self.arrays["is_step"][drawn]]
             rows = np.concatenate([rows, steps])
         return rows[:count]
+
+    def _recent_rows(self, count: int, recent: int, rng: np.random.Generator) -> np.ndarray:
+        """By inverting P(age < x) = x / (x + recent), with ages in each environment's own rows."""
+        envs, scale = rng.integers(self.envs, size=count), recent / self.envs
+        oldest = np.minimum(self.written[envs], self.length - 1)
+        shares = rng.random(count) * oldest / (oldest + scale)
+        ages = (scale * shares / (1 - shares)).astype(int)
+        return self._rows(self.written[envs] - 1 - ages, envs)
 
     def newest(self) -> Windows:
         """The last rollout, as one window for each environment."""

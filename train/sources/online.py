@@ -26,6 +26,7 @@ from bdq.train.envs.make import (
 from bdq.train.envs.trial import examine
 from bdq.train.envs.wrappers import added_layers, advice_on
 from bdq.train.hardware import learner_threads
+from bdq.train.inputs import stored_spec
 from bdq.train.learner import Learner
 from bdq.train.networks.policy import TorchActor
 
@@ -82,7 +83,7 @@ class OnlineSource(Source):
         self._evaluates = env is not factory.source and (config.envs > 1 or factory.is_single)
         if not self._evaluates:
             fixed["eval_episodes"] = 0
-        images = self.spec.observation.is_image
+        images, stored = self.spec.observation.is_image, stored_spec(self.spec)
         self.traits = Traits(
             images,
             _stacked_frames(env) if images else 0,
@@ -93,6 +94,7 @@ class OnlineSource(Source):
             self._workers.at_once(config),
             fixed,
             joints=int((~self.spec.action.whole).sum()),
+            step_size=stored.observation.size + stored.action.size + stored.mask_size,
         )
         if self.spec.wrappers:
             log.warning(advice_on(self.spec.wrappers))

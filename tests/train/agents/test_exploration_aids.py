@@ -6,8 +6,8 @@ from gymnasium import spaces
 from bdq.train.agents.novelty import flatness, novelty, terminated_share
 from bdq.train.config import Traits, resolve
 from bdq.train.networks.numpy_greedy import numpy_greedy
-from bdq.train.replay.buffer import Windows
-from worked import START, agent_for, pin
+from bdq.train.replay.buffer import Replay, Windows
+from worked import START, agent_for, pin, replay_with
 
 
 def windows_of(rewards, terminated=False, is_step=True):
@@ -48,9 +48,19 @@ def test_novelty_is_the_centred_distance_to_other_windows():
 def test_the_bonus_is_for_flat_rewards_and_fades_out(rewards, progress, bonus):
     agent = agent_for([2], novelty=1.0, window=3, gamma=0, priority_alpha=0)
     windows = windows_of(np.tile(rewards, (3, 1)).T)  # at 0, 1 and 7
-    context = START._replace(progress=progress, typical_reward=2.0)
+    context = START._replace(progress=progress, typical_reward=2.0, flatness=flatness(windows, 2.0))
     first_steps = agent._with_targets(windows, context).targets[:3, 0]
     assert first_steps.tolist() == pytest.approx(bonus * (np.array([1, 1, 6]) * 3 / 8 - 1))
+
+
+@pytest.mark.parametrize(("interval", "recent"), [(1, 30), (20, 0)])
+def test_replay_favours_recent_steps_unless_rewards_are_sparse(interval, recent):
+    agent = agent_for([2], recent_steps=30, window=8, priority_alpha=0)
+    replay = Replay(agent.spec, 200, 1, 1)
+    for step in range(100):
+        replay_with(agent, [0], step * (step % interval == 0), replay=replay)
+    context = START._replace(typical_reward=1.0)
+    assert agent._recent(replay, context, np.random.default_rng(0)) == recent
 
 
 @pytest.mark.parametrize("in_numpy", [False, True])

@@ -80,6 +80,26 @@ def test_a_log_gets_awr_unless_a_setting_asks_for_q_learning():
     assert (config.algo, config.bins) == ("bdq", 9)
 
 
+@pytest.mark.parametrize(
+    ("chosen", "traits", "replay"),
+    [
+        ({}, Traits(step_size=20), (1_000_000, 30_000)),
+        ({}, Traits(step_size=128), (262_144, 30_000)),
+        ({}, Traits(step_size=5_000), (100_000, 30_000)),
+        ({"replay_size": 500}, Traits(), (500, 30_000)),
+        ({}, Traits(images=True), (100_000, 0)),
+        ({}, Traits(goals=True), (1_000_000, 0)),
+        ({"algo": "ddpg"}, Traits(), (100_000, 0)),
+        ({"preset": "paper", "priority_alpha": 0}, Traits(), (1_000_000, 0)),
+    ],
+)
+def test_the_replay_is_long_where_it_favours_recent_steps_and_they_are_small(
+    chosen, traits, replay
+):
+    config = resolve(chosen, traits)
+    assert (config.replay_size, config.recent_steps) == replay
+
+
 @pytest.mark.parametrize("algo", [name for name in ALGORITHMS if not ALGORITHMS[name].imitates])
 def test_an_algorithm_reads_the_settings_that_it_declares(tmp_path, algo):
     """Each of its own settings changes what it learns, and it never looks at the others."""
@@ -87,6 +107,7 @@ def test_an_algorithm_reads_the_settings_that_it_declares(tmp_path, algo):
     changes |= {"target_interval": 999, "noise": 0.9, "double_q": algo != "dueling-ddqn"}
     changes |= {"epsilon": (1, 1), "conservatism": 1, "head_hidden": 4, "knots": 0, "wires": 2}
     changes |= {"scale_trunk_gradient": True, "branch_loss": True, "edges": [(0, 1)]}
+    changes |= {"recent_steps": 8}
     small = {"algo": algo, "gamma": 0.9, "rollout": 4, "envs": 4, "eval_episodes": 0}
 
     def learned(name, forced=(), **settings):

@@ -7,7 +7,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from bdq.train.agents import build_agent
 from bdq.train.envs.vector import EnvGroup, VectorGroup
 from bdq.train.networks.policy import build_policy
-from bdq.train.replay.buffer import Replay
+from bdq.train.replay.buffer import Replay, Rollout
 from bdq.train.replay.sum_tree import SumTree
 from bdq.train.sources.collect import Collector, Place, RolloutRequest
 from helpers import config_of, spec_of
@@ -53,6 +53,20 @@ def test_every_step_leads_to_its_true_next_observation(mode, alpha):
         collect(source, replay, 4)
         reached = check_rows(replay)
     assert reached == {1, 2, 3, 4, 5}
+
+
+@pytest.mark.parametrize("added", [300, 1_250])
+def test_recent_steps_are_drawn_more_often_and_old_ones_still_are(added):
+    replay, rollout = Replay(SPEC, 1_002, 2, 50), Rollout.blank(SPEC, 50, 2)
+    for first in range(0, added, 50):
+        times = np.arange(first, first + 50.0)[:, None].repeat(2, 1)
+        replay.add(rollout._replace(rewards=times, valid=~rollout.valid))
+    times = replay.sample(20_000, 0, np.random.default_rng(0), recent=100).rewards[0]
+    ages, kept = 2 * (added - 1 - times), min(2 * added, 1_000)
+    for age in 20, 100, 400:
+        expected = age / (age + 100) / (kept / (kept + 100))
+        assert (ages < age).mean() == pytest.approx(expected, abs=0.01)
+    assert 0.95 * kept < ages.max() < kept
 
 
 @pytest.mark.parametrize("length", [2, 3, 5])
