@@ -126,7 +126,7 @@ def cpp(address: str, model: str, open_inference: bool) -> Iterator[Act]:
 
     def act(x: np.ndarray) -> np.ndarray:
         count = library.step(client, x.tobytes(), x.size // x.shape[-1], x.shape[-1], into)
-        assert count >= 0, "no action came"
+        assert count >= 0, f"no action came from {address}"
         return actions[:count]
 
     try:

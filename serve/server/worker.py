@@ -99,11 +99,11 @@ def _grpc_server(settings: ServerSettings) -> grpc.aio.Server:
             ("grpc.so_reuseport", int(settings.workers > 1)),
             ("grpc.max_receive_message_length", settings.max_message_bytes),
             ("grpc.enable_channelz", 0),
-            # A peer that answers no ping is dropped within 7 s. Without `ping_timeout_ms` that
-            # takes a minute, whatever the keepalive settings say.
+            # A peer that answers no ping is dropped within 22 s. Without `ping_timeout_ms` that
+            # takes a minute. Between steps, a C++ client reads just one connection in each 5 s.
             ("grpc.keepalive_time_ms", 2_000),
-            ("grpc.keepalive_timeout_ms", 5_000),
-            ("grpc.http2.ping_timeout_ms", 5_000),
+            ("grpc.keepalive_timeout_ms", 20_000),
+            ("grpc.http2.ping_timeout_ms", 20_000),
             ("grpc.http2.max_pings_without_data", 0),
             ("grpc.keepalive_permit_without_calls", 1),
             # The flow-control window is fixed, because pings that size it would delay steps. It is
