@@ -1,28 +1,34 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format protos
+.PHONY: demo test pytest lint format protos
 
 demo: .venv/installed
 	$(BIN)/bdq demo
 
+# mypy takes minutes over numpy's overloads, so it runs beside the tests.
+test: .venv/installed
+	$(MAKE) --jobs 2 --output-sync lint pytest
+
 # Bytecode is cached, because many tests start a process that imports torch.
-test: lint
+pytest: .venv/installed
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist worksteal --durations 25
 
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy --num-workers 2 bdq
+	$(BIN)/mypy bdq
 	$(BIN)/lint-imports
 
 format: .venv/installed
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
+# uv unpacks torch's gigabytes on all cores, where pip uses one.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt uv
+	$(BIN)/uv pip install --quiet --python .venv --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
 # The generated code needs a protobuf and a grpcio at least as new as this generator's.

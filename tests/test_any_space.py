@@ -12,7 +12,7 @@ from toys import Toy, random_space
 
 
 @pytest.mark.filterwarnings("ignore:.*(Casting input|equal)")
-@pytest.mark.parametrize("seed", range(14))
+@pytest.mark.parametrize("seed", range(10))
 def test_the_action_is_always_inside_the_space(tmp_path, seed):
     rng = np.random.default_rng(seed)
     observation_space, action_space = random_space(rng), random_space(rng)

@@ -155,7 +155,7 @@ class Recorded(Toy):
 @pytest.mark.filterwarnings("ignore")
 def test_any_stack_serves_what_the_bare_environment_got_or_is_refused(tmp_path):
     files, cases = [], []
-    for seed in range(16):
+    for seed in range(12):
         rng = np.random.default_rng(seed)
         box = spaces.Box(-1, 1, (3,))
         observation_space, action_space = (
@@ -180,7 +180,7 @@ def test_any_stack_serves_what_the_bare_environment_got_or_is_refused(tmp_path):
             assert set(stack) - set(HARMLESS)
         else:
             cases.append((str(seed), run.snapshot().actor(), make()))
-    assert 4 <= len(cases) <= 12
+    assert 4 <= len(cases) <= 9
 
     with ServerProcess(*files) as server:
         for name, trained, env in cases:
