@@ -168,6 +168,8 @@ class Config(Settings):
     bin, through this many learned points (knots), plus a small term for each bin. 0 has no line."""
     layer_norm: bool = True
     """Normalise each of the trunk's layers."""
+    activation: Literal["relu", "silu"] = "relu"
+    """What follows each of the trunk's layers."""
     normalize: bool = True
     """Scale observations by their running mean and standard deviation."""
     scale_trunk_gradient: bool = False
