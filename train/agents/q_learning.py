@@ -27,7 +27,7 @@ from .weighting import noise_weights
 # The exponent of prioritised replay's importance weights, as the paper anneals it.
 PRIORITY_BETA = 0.4, 1.0
 PRIORITY_BETA_STEPS = 2_000_000
-SURVEYED_WINDOWS = 64  # to tell whether the whole replay's rewards are sparse
+SURVEY = 64, 32  # windows and their length, to tell whether the whole replay's rewards are sparse
 
 
 class QLearning(Agent):
@@ -92,7 +92,7 @@ class QLearning(Agent):
         """
         if not self.config.recent_steps:
             return 0
-        survey = replay.sample(SURVEYED_WINDOWS, self.config.window, rng)
+        survey = replay.sample(*SURVEY, rng)
         return self.config.recent_steps if flatness(survey, context.typical_reward) < 0.5 else 0
 
     def _with_weights(

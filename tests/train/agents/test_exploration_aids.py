@@ -55,7 +55,7 @@ def test_the_bonus_is_for_flat_rewards_and_fades_out(rewards, progress, bonus):
 
 @pytest.mark.parametrize(("interval", "recent"), [(1, 30), (20, 0)])
 def test_replay_favours_recent_steps_unless_rewards_are_sparse(interval, recent):
-    agent = agent_for([2], recent_steps=30, window=8, priority_alpha=0)
+    agent = agent_for([2], recent_steps=30, window=1, priority_alpha=0)
     replay = Replay(agent.spec, 200, 1, 1)
     for step in range(100):
         replay_with(agent, [0], step * (step % interval == 0), replay=replay)
