@@ -38,10 +38,13 @@ def freeze(checkout: Path, script: Path) -> Path:
 
 
 def add(results: Results, key: str, arguments: list) -> None:
-    """Queue a Python script that prints its result as JSON on its last line."""
+    """Queue a Python script that prints its result as JSON on its last line, unless it waits."""
     job = {"results": str(results.path.absolute()), "key": key, "arguments": arguments}
+    name = hashlib.sha256(f"{job['results']} {key}".encode()).hexdigest()[:12]
+    if any(FOLDER.glob(f"jobs/*-{name}.json")):
+        return
     (FOLDER / "jobs").mkdir(parents=True, exist_ok=True)
-    draft = FOLDER / "jobs" / f"{time.time_ns()}.draft"
+    draft = FOLDER / "jobs" / f"{time.time_ns()}-{name}.draft"
     draft.write_text(json.dumps(job, default=str))
     draft.rename(draft.with_suffix(".json"))
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from . import job_queue
 from .results import Results
 
+RESULTS = Path("benchmarks/results/suite.json")
 RANDOM = "random"
 Runs = dict[str, list[dict]]  # for each task, one result for each seed
 
@@ -47,6 +48,7 @@ TASKS = {
     "HopperHop-v1": Task(291, 300),
     "AcrobotSwingup-v1": Task(437, 300),
 }
+QUICK_TASKS = [name for name, task in TASKS.items() if task.quick_steps]
 
 
 class Score(NamedTuple):
@@ -55,9 +57,12 @@ class Score(NamedTuple):
     cpu_seconds: dict[str, float]  # for each task
 
 
+def freeze(checkout: Path) -> Path:
+    return job_queue.freeze(checkout, Path(__file__).with_name("suite_run.py"))
+
+
 def add(given: argparse.Namespace, results: Results) -> None:
-    script = job_queue.freeze(given.code, Path(__file__).with_name("suite_run.py"))
-    names = given.tasks or [name for name, task in TASKS.items() if given.full or task.quick_steps]
+    script, names = freeze(given.code), given.tasks or (TASKS if given.full else QUICK_TASKS)
     jobs = {f"{RANDOM} | {name} | 0": (name, 0, None) for name in names}
     for seed in given.seeds:
         for name in names:
@@ -72,14 +77,19 @@ def add(given: argparse.Namespace, results: Results) -> None:
         job_queue.add(results, key, [script, name, seed, json.dumps(settings)])
 
 
+def share_of(run: dict, task: str, stored: dict[str, dict]) -> float:
+    """(return - random) / (anchor - random)."""
+    random = stored[f"{RANDOM} | {task} | 0"]["return"]
+    return (run["return"] - random) / (TASKS[task].anchor - random)
+
+
 def read_variants(results: Results) -> dict[str, Runs]:
-    """Each variant's runs, with share = (return - random) / (anchor - random)."""
     variants: dict[str, Runs] = {}
     for key, run in (stored := results.all()).items():
         variant, task, _ = key.split(" | ")
-        if variant != RANDOM and (random := stored.get(f"{RANDOM} | {task} | 0")):
-            share = (run["return"] - random["return"]) / (TASKS[task].anchor - random["return"])
-            variants.setdefault(variant, {}).setdefault(task, []).append({**run, "share": share})
+        if variant != RANDOM and f"{RANDOM} | {task} | 0" in stored:
+            run = {**run, "share": share_of(run, task, stored)}
+            variants.setdefault(variant, {}).setdefault(task, []).append(run)
     return variants
 
 
@@ -115,10 +125,22 @@ def report(given: argparse.Namespace, results: Results) -> None:
             line += f"  gain {gain:+.3f} +- {error:.3f}  CPU x{cost:.2f}"
             line += f"  charged {gain - price * math.log2(cost):+.3f}"
         print(line)
-        for task, seeds in runs.items() if given.names else ():
-            share, returns = median(run["share"] for run in seeds), [r["return"] for r in seeds]
-            print(f"  {task:<26} {share:5.2f}  {score.cpu_seconds[task]:4.0f} s  {returns}")
+        if given.names:
+            print_tasks(runs)
     print(f"{len(job_queue.waiting())} jobs are waiting")
+
+
+def print_tasks(runs: Runs) -> None:
+    """Each task's medians over its seeds, and then every seed's return."""
+    shares = []
+    for task, seeds in runs.items():
+        share, seconds, steps = (
+            median(run[name] for run in seeds) for name in ("share", "cpu_seconds", "steps")
+        )
+        returns = [run["return"] for run in seeds]
+        print(f"  {task:<26} {share:5.2f}  {seconds:4.0f} s  {steps:9,.0f} steps  {returns}")
+        shares.append(share)
+    print(f"  the medians' mean is {fmean(shares):.3f}, and the lowest {min(shares):.2f}")
 
 
 def work(given: argparse.Namespace, _: Results) -> None:
@@ -128,7 +150,7 @@ def work(given: argparse.Namespace, _: Results) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--results", type=Path, default=Path("benchmarks/results/suite.json"))
+    parser.add_argument("--results", type=Path, default=RESULTS)
     commands = parser.add_subparsers(required=True)
     adding, working, reporting = (commands.add_parser(f.__name__) for f in (add, work, report))
     adding.set_defaults(command=add)
