@@ -186,6 +186,8 @@ class Learner:
         changed = [t for t in terms if getattr(snapshot.spec, t) != getattr(self.spec, t)]
         if ours.constants.logged_bins and not other_network and theirs.bins != ours.bins:
             changed.append("bins")
+        if not other_network and theirs.activation != ours.activation:
+            changed.append("the activations")  # the weights would load, and mean something else
         if changed := changed or [
             t for t in snapshot.spec.conflicts(self.spec) if t.endswith("names")
         ]:
