@@ -77,6 +77,7 @@ def _run_on_ray(trials: list[Trial], out: Path, address: str | None) -> None:
             tune.Tuner(
                 tune.with_resources(run_one, cores),
                 param_space={"trial": tune.grid_search(range(len(trials)))},
+                tune_config=tune.TuneConfig(reuse_actors=True),  # or each trial imports torch
                 run_config=tune.RunConfig(
                     storage_path=scratch, failure_config=tune.FailureConfig(RETRIES), verbose=0
                 ),
