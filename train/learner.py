@@ -186,8 +186,12 @@ class Learner:
         changed = [t for t in terms if getattr(snapshot.spec, t) != getattr(self.spec, t)]
         if ours.constants.logged_bins and not other_network and theirs.bins != ours.bins:
             changed.append("bins")
-        if not other_network and theirs.activation != ours.activation:
-            changed.append("the activations")  # the weights would load, and mean something else
+        if not other_network:  # with other values of these, weights load and mean something else
+            changed += [
+                f"the values of {name}"
+                for name in ("activation", "normalize")
+                if getattr(theirs, name) != getattr(ours, name)
+            ]
         if changed := changed or [
             t for t in snapshot.spec.conflicts(self.spec) if t.endswith("names")
         ]:
