@@ -1,3 +1,5 @@
+import functools
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -5,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from hypothesis import settings
+from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 import bdq
 from bdq.export import export
@@ -15,6 +18,9 @@ from toys import Copy, Masked
 os.environ["PYTHONPATH"] = str(Path(__file__).parent / "support")  # for `toys:Copy-v0`
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(100_000)  # as the command does
+# torch would list its ONNX operators again for each of a hundred exports, in 40% of their time.
+ONNXRegistry.from_torchlib = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
 
 
 @pytest.fixture(scope="session")

@@ -14,26 +14,33 @@ def run(*command, cwd):
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=300)
 
 
+def uv(*arguments, cwd):
+    result = run(sys.executable, "-m", "uv", *arguments, cwd=cwd)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
 def test_each_install_has_what_it_needs_and_no_more(tmp_path, copy_file, server):
     source = tmp_path / "source"
     for folder in FOLDERS:
         shutil.copytree(ROOT / folder, source / folder, symlinks=True)
     for file in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / file, source)
-    assert run(sys.executable, "-m", "build", "--wheel", "-o", tmp_path, cwd=source).returncode == 0
+    uv("build", "--wheel", "--out-dir", tmp_path, cwd=source)
     (wheel,) = tmp_path.glob("*.whl")
     packed = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name}
     assert {name.split("/")[0] for name in packed} == {"bdq"}
     for folder in FOLDERS[1:]:
         assert {f"bdq/{f.relative_to(ROOT)}" for f in (ROOT / folder).rglob("*.py")} <= packed
 
-    run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
-    bdq, pip = tmp_path / "env/bin/bdq", tmp_path / "env/bin/pip"
+    uv("venv", "--python", sys.executable, "env", cwd=tmp_path)
+    bdq = tmp_path / "env/bin/bdq"
 
     def install(target):
         pins = "--constraint", ROOT / "constraints.txt"
-        assert run(pip, "install", "--no-compile", *pins, target, cwd=tmp_path).returncode == 0
-        return {line.split("==")[0] for line in run(pip, "freeze", cwd=tmp_path).stdout.split()}
+        uv("pip", "install", "--python", "env", *pins, target, cwd=tmp_path)
+        installed = uv("pip", "freeze", "--python", "env", cwd=tmp_path)
+        return {line.split("==")[0] for line in installed.split()}
 
     def complaint(*arguments):
         (line,) = run(bdq, *arguments, cwd=tmp_path).stderr.splitlines()
