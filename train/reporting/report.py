@@ -37,7 +37,7 @@ class Reporter:
         self._since_row = Means()
         self._figures: dict[str, float] = {}  # each one's latest mean
         self._restarts = 0
-        self._eval_return: float | None = None
+        self._evaluated = 0, 0.0  # the latest evaluation's step and return
         console = Console(stderr=True)
         self._bar = Progress(
             BarColumn(bar_width=16),
@@ -60,7 +60,8 @@ class Reporter:
     def report(self, evaluation: dict[str, float], final: bool) -> None:
         """Write a row and show the progress, each if it is due."""
         step, progress = self._learner.counters.step, self._learner.progress
-        self._eval_return = evaluation.get("eval_return", self._eval_return)
+        if "eval_return" in evaluation:
+            self._evaluated = step, evaluation["eval_return"]
         due = step - self._row_at[0] >= MOST_STEPS_PER_ROW
         if evaluation or final or due or progress - self._row_at[1] >= 1 / ROWS_PER_RUN:
             self._row_at = step, progress
@@ -111,6 +112,7 @@ class Reporter:
         parts = [f"{counters.step:,} steps", f"{speed:,.0f}/s"]
         if self._recent:
             parts.append(f"return {np.mean(self._recent):.5g}")
-        if self._eval_return is not None:
-            parts.append(f"greedy {self._eval_return:.5g}")
+        step, eval_return = self._evaluated
+        if 2 * step > counters.step:  # an older one says nothing of the policy now
+            parts.append(f"greedy {eval_return:.5g}")
         return "  ".join([*parts, f"{minutes}:{seconds:02} left"])

@@ -1,10 +1,13 @@
+from itertools import groupby
+
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
+from bdq.train import train
 from bdq.train.reporting.plot import plot
-from helpers import quick_train
+from helpers import QUICK, quick_train
 from toys import Copy, Counter
 
 
@@ -53,3 +56,12 @@ def test_the_return_is_that_of_whole_episodes_across_rounds(tmp_path):
 
     rows = quick_train(make, tmp_path, envs=2, rollout=3).metrics()
     assert {row["return"] for row in rows if "return" in row} == {14}
+
+
+def test_the_progress_line_drops_a_greedy_return_that_has_grown_old(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("bdq.train.reporting.report.LOG_SECONDS", 0)
+    with caplog.at_level("INFO", "bdq"):
+        run = train(Copy, tmp_path, **QUICK, steps=4000, eval_episodes=200)
+    lines = [line for line in caplog.messages if " steps " in line]
+    assert sum("eval_return" in row for row in run.metrics()) == 2  # early, and at the end
+    assert [shown for shown, _ in groupby("greedy" in line for line in lines)][-3:] == [1, 0, 1]
