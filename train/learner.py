@@ -144,6 +144,8 @@ class Learner:
         }
         if columns := config.model_dump(include=TABLE_COLUMNS, exclude_none=True):
             provenance["columns"] = columns  # so that `bdq eval` finds them in another table
+        if config.bad_values:  # or it would take them for readings
+            provenance["bad_values"] = config.bad_values
         spec = replace(
             self.spec,
             seen_low=tuple(self.statistics.observations.low[:size].tolist()) if seen else (),

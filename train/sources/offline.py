@@ -97,8 +97,9 @@ class OfflineSource(Source):
         for rows in np.split(steps, range(size, len(steps), size)):
             learner.add_rollout(self._rollout(rows, learner))
         logger.info(
-            "%s learns from %d logged steps, and %d more are held out; the log has %d episodes%s",
-            *(learner.config.algo, len(steps), self._held_out.sum(), log.episode_count),
+            "%s learns from %d logged steps, and %d more are held out; the log has %s%s",
+            *(learner.config.algo, len(steps), self._held_out.sum()),
+            "one episode" if log.episode_count == 1 else f"{log.episode_count} episodes",
             "" if log.mean_return is None else f" with a mean return of {log.mean_return:.5g}",
         )
         if not ALGORITHMS[learner.config.algo].imitates:

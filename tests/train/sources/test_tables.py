@@ -165,6 +165,14 @@ def test_a_log_without_rewards_is_for_cloning_and_leaves_no_folder(tmp_path):
     assert np.ravel(spec.action_bounds) == pytest.approx([3, 3.11])
 
 
+def test_a_policy_is_judged_without_the_bad_values_that_it_was_trained_without(read, tmp_path):
+    path = tmp_path / "log.csv"
+    learned = read(changed((5, 2, "-1")), path.name, bad_values=[-1])
+    settings = {"algo": "clone", "steps": 1, "hidden": [8], "bad_values": [-1], **COLUMNS}
+    spec = train(out=tmp_path / "run", dataset=path, **settings).spec()
+    assert len(read_log(resolve({"dataset": path}), spec)) == len(learned) == 11
+
+
 def test_the_state_follows_the_logged_actions_and_starts_again_after_a_gap(read):
     log = read(CLEAN, history=3, smoothing=0.5, action_bounds=(0, 10))
     past = [3.02, 3.01, 1, -1, 1, -1]  # two actions, and the changes over the last two steps

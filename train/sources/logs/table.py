@@ -89,11 +89,12 @@ def read_table(path: Path, config: Config, policy: Spec | None) -> Log:
 
 
 def _with_names_of(policy: Spec, config: Config, columns: list[str]) -> Config:
-    """Columns that were not given are those that the policy was trained on, or has names for."""
+    """Columns and bad values that were not given are those that the policy was trained with."""
     trained = policy.provenance.get("columns", {})
     found = {name: column for name, column in trained.items() if column in columns}
     found["observations"] = list(policy.observation_names or ())
     found["actions"] = list(policy.joint_names or ())
+    found["bad_values"] = list(policy.provenance.get("bad_values", ()))
     return config.model_copy(update={k: v for k, v in found.items() if not getattr(config, k)})
 
 
