@@ -16,11 +16,10 @@ from .results import Results
 from .suite import QUICK_TASKS, RESULTS, TASKS, freeze, share_of
 
 PARTS = {  # the settings with each, and without it
-    "SiLU in place of ReLU": ({"activation": "silu"}, {"activation": "relu"}),
     "a long replay, mostly recent steps": ({}, {"recent_steps": 0, "replay_size": 100_000}),
     "knots": ({}, {"knots": 0}),
     "LayerNorm": ({}, {"layer_norm": False}),
-    "averaged weights": ({}, {"averaged_updates": 0}),
+    "averaged weights": ({"averaged_updates": 1_000}, {}),
     "noise weighting": ({}, {"noise_weighting": 0}),
     "bins that crowd towards zero": ({}, {"bin_power": 1}),
 }
@@ -28,13 +27,13 @@ FIRST_SEED = 100  # no default was chosen on these
 
 
 def design(task: str, repeat: int) -> np.ndarray:
-    """`[8, 7]`: which parts each run has. Any two parts meet in all four ways equally often.
+    """`[8, 6]`: which parts each run has. Any two parts meet in all four ways equally often.
 
     Two parts' interaction looks like a third's effect, so each block gets other columns and signs.
     """
     rng = np.random.default_rng([QUICK_TASKS.index(task), repeat])
     odd = np.bitwise_count(np.arange(8)[:, None] & rng.permutation(range(1, 8))) % 2
-    return odd == rng.integers(2, size=7)
+    return (odd == rng.integers(2, size=7))[:, -len(PARTS) :]
 
 
 def fit(parts: np.ndarray, tasks: list[str], shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -35,16 +35,6 @@ class Suite(NamedTuple):
     seeds: int
 
 
-ABLATIONS = [
-    {"trace_decay": 0},  # one of these two is a task's default
-    {"trace_decay": 0.8},
-    {"branch_loss": True},
-    {"knots": 0},
-    {"bin_power": 1},
-    {"layer_norm": False},
-    {"value_scale": 0},
-    {"averaged_updates": 0},
-]
 SUITES = {
     "peers": Suite(TASKS, ["bdq", *PEERS], seconds=300, seeds=3),
     "long": Suite(TASKS, ["bdq"], seconds=1200, seeds=2),
@@ -52,12 +42,6 @@ SUITES = {
         ["Pusher-v5", "Swimmer-v5", "pooled:WalkerWalk-v1", "pooled:ReacherEasy-v1"],
         ["bdq", "ppo", "sac", "sbx-ppo"],
         seconds=60,
-        seeds=2,
-    ),
-    "ablation": Suite(
-        ["Walker2d-v5", "HalfCheetah-v5", "Reacher-v5"],
-        ["bdq", *(f"bdq{json.dumps(change)}" for change in ABLATIONS)],
-        seconds=30,
         seeds=2,
     ),
 }

@@ -8,7 +8,7 @@ from benchmarks.suite import QUICK_TASKS
 @pytest.mark.parametrize("task", QUICK_TASKS[:3])
 def test_no_part_can_be_taken_for_another_or_for_the_task(task):
     signs = np.hstack([2 * design(task, 0) - 1, np.ones((8, 1))])
-    assert np.array_equal(signs.T @ signs, 8 * np.eye(8))
+    assert np.array_equal(signs.T @ signs, 8 * np.eye(7))
 
 
 def test_an_effect_is_a_difference_of_means_within_tasks():

@@ -38,7 +38,7 @@ MAY_CHANGE_ON_RESUME |= {"workers", "address", "step_timeout"}
 # These give a policy's weights their meaning, so a run with `init` takes them from the earlier run.
 INTERFACE = {"action_bounds", "smoothing", "max_change", "history", "privileged", "normalize"}
 INHERITED = INTERFACE | {"algo", "bins", "bin_power", "hidden", "head_hidden", "layer_norm"}
-INHERITED |= {"activation", "knots", "wires", "edges", "gamma", "value_scale", "constants"}
+INHERITED |= {"knots", "wires", "edges", "gamma", "value_scale", "constants"}
 
 
 @torch_set_up(1)

@@ -48,7 +48,7 @@ class Counters:
 
 
 class Learner:
-    """`agent.policy` learns and explores. `policy`, its running average, is the run's result."""
+    """`agent.policy` learns and explores. `policy`, the result, is that or its running average."""
 
     def __init__(
         self, spec: Spec, config: Config, stacked_frames: int = 0, goals: Goals | None = None
@@ -188,12 +188,8 @@ class Learner:
         changed = [t for t in terms if getattr(snapshot.spec, t) != getattr(self.spec, t)]
         if ours.constants.logged_bins and not other_network and theirs.bins != ours.bins:
             changed.append("bins")
-        if not other_network:  # with other values of these, weights load and mean something else
-            changed += [
-                f"the values of {name}"
-                for name in ("activation", "normalize")
-                if getattr(theirs, name) != getattr(ours, name)
-            ]
+        if not other_network and theirs.normalize != ours.normalize:
+            changed.append("the values of normalize")  # the weights would load, and mean nothing
         if changed := changed or [
             t for t in snapshot.spec.conflicts(self.spec) if t.endswith("names")
         ]:

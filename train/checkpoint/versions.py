@@ -35,7 +35,7 @@ def _from_version_1(description: Description, parts: Parts) -> None:
     description["config"] |= {"observation_names": [], "joint_names": [], "control_period": None}
     description["config"] |= {"hindsight": 0.0, "boltzmann": [0.0, 0.0], "advantage_learning": 0.0}
     description["config"] |= {"novelty": 0.0, "neutral_pull": 0.0, "noise_weighting": 0.0}
-    description["config"] |= {"optimizer": "adam", "recent_steps": 0, "activation": "relu"}
+    description["config"] |= {"optimizer": "adam", "recent_steps": 0}
     if counters := description.get("counters"):  # its best policy stays the one that is exported
         counters |= {"compared_step": counters["step"], "evaluation_seconds": 0.0}
     if old := parts.get("statistics"):

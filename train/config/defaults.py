@@ -8,6 +8,7 @@ from bdq.errors import ConfigError
 
 from .algorithms import ALGORITHMS, ignored_by
 from .presets import (
+    ANY_LOG,
     FEW_JOINTS,
     FINE_TUNING,
     GOALS,
@@ -109,6 +110,7 @@ def resolve(
         **(SOFT_EXPLORATION if traits.joints >= MANY and _may_explore_softly(named) else {}),
         **(FINE_TUNING if named.init else {}),
         "eval_episodes": 5 if traits.step_seconds else min(max(episodes, 5), 50),
+        **(ANY_LOG if named.dataset and named.preset != "paper" else {}),
         **(OFFLINE if named.dataset and not imitates else {}),
         **preset,
         **explicit,

@@ -30,7 +30,6 @@ BRANCHING_PAPER: dict[str, Any] = {
     "max_grad_norm": 10,
     "target_rate": 1,
     "target_interval": 1_000,
-    "averaged_updates": 0,
 }
 
 # Lillicrap and others (2016), with the Gaussian noise that the BDQ paper explores with.
@@ -54,6 +53,9 @@ POLICY_GRADIENT = {
     "trace_decay": 0.95,
     "learning_rate": (3e-3, 1e-4),
 }
+
+# In a simulator, the average of the weights lags behind a policy that is still improving.
+ANY_LOG: dict[str, Any] = {"averaged_updates": 1_000}
 
 # For Q-learning on a log.
 OFFLINE: dict[str, Any] = {

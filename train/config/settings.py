@@ -168,8 +168,6 @@ class Config(Settings):
     bin, through this many learned points (knots), plus a small term for each bin. 0 has no line."""
     layer_norm: bool = True
     """Normalise each of the trunk's layers."""
-    activation: Literal["relu", "silu"] = "relu"
-    """What follows each of the trunk's layers."""
     normalize: bool = True
     """Scale observations by their running mean and standard deviation."""
     scale_trunk_gradient: bool = False
@@ -244,8 +242,9 @@ class Config(Settings):
     1 - (1 - target_rate) ^ (the intervals in that round)."""
     target_interval: PositiveInt = 1
     """The number of updates that target_rate is for."""
-    averaged_updates: NonNegativeInt = 1_000
-    """The saved policy averages the weights of about this many updates; 0 saves the newest."""
+    averaged_updates: NonNegativeInt = 0
+    """The saved policy averages the weights of about this many updates; 0 saves the newest.
+    On a log the default is 1,000."""
 
     constants: Constants = Constants()
     """Stored with a checkpoint. They are not for choosing, and have no flag."""

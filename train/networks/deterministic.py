@@ -32,8 +32,7 @@ class Critic(nn.Module):
     def __init__(self, inputs: tuple[int, ...], choice_size: int, config: Config) -> None:
         super().__init__()
         self.encoder, size = encoder(inputs)
-        widths = [size + choice_size, *config.hidden]
-        self.layers = stack(widths, config.layer_norm, config.activation)
+        self.layers = stack([size + choice_size, *config.hidden], config.layer_norm)
         self.head = Linear(config.hidden[-1], 1, HEAD_GAIN)
 
     def forward(self, features: Tensor, choice: Tensor | None = None) -> Tensor:

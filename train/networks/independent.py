@@ -18,7 +18,7 @@ class IndependentQ(Branched, QFunction):
         count = self.grid.branches
         encoders, sizes = zip(*(encoder(inputs) for _ in range(count)), strict=True)
         self.encoders = nn.ModuleList(encoders)
-        self.trunks = stack([sizes[0], *config.hidden], config.layer_norm, config.activation, count)
+        self.trunks = stack([sizes[0], *config.hidden], config.layer_norm, groups=count)
         widths = [config.hidden[-1], *filter(None, [config.head_hidden])]
         self.value_hidden = stack(widths, False, groups=count)
         self.advantage_hidden = stack(widths, False, groups=count)

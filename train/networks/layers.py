@@ -52,19 +52,17 @@ def encoder(inputs: tuple[int, ...]) -> tuple[nn.Sequential, int]:
     return nn.Sequential(*layers, *[nn.Flatten()] * bool(sides)), channels * math.prod(sides)
 
 
-def stack(
-    widths: list[int], layer_norm: bool, activation: str = "relu", groups: int = 0
-) -> nn.Sequential:
-    """Layers from the first width to the last; with `groups`, that many side by side."""
+def stack(widths: list[int], layer_norm: bool, groups: int = 0) -> nn.Sequential:
+    """ReLU layers from the first width to the last; with `groups`, that many side by side."""
     layers: list[nn.Module] = []
     for before, width in pairwise(widths):
         layers.append(GroupedLinear(groups, before, width) if groups else Linear(before, width))
         if layer_norm:  # groups must not share a gain
             layers.append(nn.LayerNorm(width, elementwise_affine=not groups))
-        layers.append(nn.SiLU() if activation == "silu" else nn.ReLU(inplace=True))
+        layers.append(nn.ReLU(inplace=True))
     return nn.Sequential(*layers)
 
 
 def trunk(inputs: tuple[int, ...], config: Config) -> nn.Sequential:
     encode, size = encoder(inputs)
-    return encode + stack([size, *config.hidden], config.layer_norm, config.activation)
+    return encode + stack([size, *config.hidden], config.layer_norm)

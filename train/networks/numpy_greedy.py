@@ -36,7 +36,6 @@ class NumpyGreedy:
         linears = [x for x in network.trunk if isinstance(x, nn.Linear)]
         norms = [x for x in network.trunk if isinstance(x, nn.LayerNorm)]
         self._layers = [_Layer(*pair) for pair in zip_longest(linears, norms)]
-        self._activation = _silu if isinstance(network.trunk[-1], nn.SiLU) else _relu
         # The heads are affine, so their outputs at zero and at each unit vector define them.
         width = linears[-1].out_features
         outputs = network.heads(torch.eye(width + 1, width, device=features.mean.device))[1]
@@ -52,13 +51,13 @@ class NumpyGreedy:
         np.minimum(x, self._clip, out=x)
         np.maximum(x, -self._clip, out=x)
         for layer in self._layers:
-            x = self._activation(layer(x))
+            x = layer(x)
         scores = (x @ self._weight).reshape(-1, *self._bias.shape) + self._bias
         return (scores if bonus is None else scores + bonus).argmax(2)
 
 
 class _Layer:
-    """Linear, and then any LayerNorm."""
+    """Linear, then any LayerNorm, then ReLU."""
 
     def __init__(self, linear: nn.Linear, norm: nn.LayerNorm | None) -> None:
         self._weight, self._bias = _copy(linear.weight.T), _copy(linear.bias)
@@ -76,17 +75,7 @@ class _Layer:
             x /= np.sqrt((x * x) @ self._average + epsilon)
             x *= gain
             x += shift
-        return x
-
-
-def _relu(x: np.ndarray) -> np.ndarray:
-    return np.maximum(x, 0, out=x)
-
-
-def _silu(x: np.ndarray) -> np.ndarray:
-    """x * sigmoid(x), through tanh, which cannot overflow."""
-    half = x / 2
-    return half * np.tanh(half) + half
+        return np.maximum(x, 0, out=x)
 
 
 def _copy(tensor: Tensor) -> np.ndarray:

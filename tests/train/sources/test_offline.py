@@ -175,6 +175,5 @@ def test_fine_tuning_starts_from_the_earlier_policy(tmp_path, copy_run, observat
     assert (tuned.act_batch(observations) == earlier.act_batch(observations)).mean() > 0.99
     with pytest.raises(bdq.ConfigError, match="observation, action, bins differ"):
         quick_train("CartPole-v1", tmp_path / "other", init=copy_run)
-    for name, value in ("activation", "silu"), ("normalize", False):
-        with pytest.raises(bdq.ConfigError, match=f"the values of {name} differ"):
-            quick_train(Copy, tmp_path / "other", init=copy_run, **{name: value})
+    with pytest.raises(bdq.ConfigError, match="the values of normalize differ"):
+        quick_train(Copy, tmp_path / "other", init=copy_run, normalize=False)

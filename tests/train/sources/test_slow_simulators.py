@@ -37,10 +37,9 @@ def test_the_dearer_a_step_the_more_is_learned_from_it(seconds, at_once, envs, s
     assert 0.25 <= config.rollout * seconds < 0.5
 
 
-@pytest.mark.parametrize("activation", ["relu", "silu"])
 @pytest.mark.parametrize("settings", [{}, {"bins": [3, 9], "layer_norm": False, "history": 2}])
-def test_acting_in_numpy_makes_the_policys_own_choices(tmp_path, settings, activation):
-    learners, settings = [], settings | {"activation": activation}
+def test_acting_in_numpy_makes_the_policys_own_choices(tmp_path, settings):
+    learners = []
     quick_train(Copy, tmp_path, hidden=[16, 8], callback=learners.append, **settings)
     policy = learners[0].policy
     rows = np.float32(np.random.default_rng(0).normal(0, 5, (500, *policy.features.shape)))
