@@ -23,7 +23,7 @@ PARTS = {  # the settings with each, and without it
     "noise weighting": ({}, {"noise_weighting": 0}),
     "bins that crowd towards zero": ({}, {"bin_power": 1}),
 }
-FIRST_SEED = 100  # no default was chosen on these
+FIRST_SEED = 100  # apart from the seeds on which the parts were chosen
 
 
 def design(task: str, repeat: int) -> np.ndarray:
