@@ -16,8 +16,8 @@ from toys import Toy, random_space
 def test_the_action_is_always_inside_the_space(tmp_path, seed):
     rng = np.random.default_rng(seed)
     observation_space, action_space = random_space(rng), random_space(rng)
-    settings = {"preset": "paper"} if seed % 4 == 3 else {}
-    run = quick_train(lambda: Toy(observation_space, action_space), tmp_path / "run", **settings)
+    preset = "paper" if seed % 4 == 3 else "fast"
+    run = quick_train(lambda: Toy(observation_space, action_space), tmp_path / "run", preset=preset)
     path = export(run, tmp_path / "p.onnx")
     observations = [observation_space.sample() for _ in range(20)]
     stacked = concatenate(

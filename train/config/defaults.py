@@ -110,7 +110,7 @@ def resolve(
         **(SOFT_EXPLORATION if traits.joints >= MANY and _may_explore_softly(named) else {}),
         **(FINE_TUNING if named.init else {}),
         "eval_episodes": 5 if traits.step_seconds else min(max(episodes, 5), 50),
-        **(ANY_LOG if named.dataset and named.preset != "paper" else {}),
+        **(ANY_LOG if named.dataset else {}),
         **(OFFLINE if named.dataset and not imitates else {}),
         **preset,
         **explicit,

@@ -30,6 +30,7 @@ BRANCHING_PAPER: dict[str, Any] = {
     "max_grad_norm": 10,
     "target_rate": 1,
     "target_interval": 1_000,
+    "averaged_updates": 0,
 }
 
 # Lillicrap and others (2016), with the Gaussian noise that the BDQ paper explores with.
